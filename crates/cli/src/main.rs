@@ -1,0 +1,39 @@
+//! The `tpuft` command.
+
+mod commands;
+mod output;
+mod terminal;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+
+use crate::commands::{Command, Context};
+use crate::output::Output;
+use crate::terminal::Terminal;
+
+/// Fine-tune models on TPUs without letting the accelerator wait.
+#[derive(Parser)]
+#[command(name = "tpuft", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let terminal = Arc::new(Terminal::new());
+    let context = Context { sink: terminal.clone(), output: Output::new(cli.json) };
+    match cli.command.run(&context) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal.fail(&error);
+            ExitCode::from(if error.is_usage() { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The local disk as a store.
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use super::Entry;
+use crate::{Error, Result};
+
+/// Marks a file that is still being written. Listings leave such files out.
+const PARTIAL: &str = ".partial-";
+
+#[derive(Debug)]
+pub(super) struct File {
+    file: fs::File,
+    size: u64,
+}
+
+impl File {
+    pub(super) fn open(path: &Path) -> Result<Option<Self>> {
+        // Opening a named pipe would wait for a writer, so the kind is checked first.
+        let metadata = match fs::metadata(path) {
+            Ok(metadata) => metadata,
+            Err(error) if is_absent(&error) => return Ok(None),
+            Err(error) => return Err(failure("open", path, error)),
+        };
+        if !metadata.is_file() {
+            let kind = if metadata.is_dir() { "a folder" } else { "a pipe or a device" };
+            return Err(Error::new(format!("{}: expected a file, found {kind}", path.display()))
+                .with_hint("name a regular file"));
+        }
+        let open = || -> io::Result<Self> {
+            let file = fs::File::open(path)?;
+            Ok(Self { size: file.metadata()?.len(), file })
+        };
+        match open() {
+            Err(error) if is_absent(&error) => Ok(None),
+            result => result.map(Some).map_err(|error| failure("open", path, error)),
+        }
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub(super) fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.file.read_exact_at(&mut bytes, range.start).map_err(|error| {
+            Error::new(format!("cannot read bytes {range:?}"))
+                .with_cause(error)
+                .with_hint("make sure that nothing changes the file while tpuft reads it")
+        })?;
+        Ok(bytes.into())
+    }
+
+    #[allow(unsafe_code)]
+    pub(super) fn map(&self, range: Range<u64>) -> Result<Bytes> {
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        let mut options = memmap2::MmapOptions::new();
+        options.offset(range.start).len((range.end - range.start) as usize).populate();
+        // SAFETY: `Object::map` is for objects that are replaced whole and never changed in place,
+        // so the mapped bytes stay as they are.
+        let map = unsafe { options.map(&self.file) };
+        map.map(Bytes::from_owner)
+            .map_err(|error| Error::new(format!("cannot map bytes {range:?}")).with_cause(error))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum IfExists {
+    Replace,
+    Keep,
+}
+
+/// Writes beside the target and then links it into place. Says whether it was written.
+pub(super) fn write(path: &Path, bytes: &[u8], if_exists: IfExists) -> Result<bool> {
+    let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let attempt = || -> io::Result<bool> {
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::Builder::new()
+            .prefix(PARTIAL)
+            .permissions(fs::Permissions::from_mode(0o666))
+            .tempfile_in(folder)?;
+        file.as_file_mut().write_all(bytes)?;
+        file.as_file().sync_data()?;
+        let placed = match if_exists {
+            IfExists::Replace => file.persist(path),
+            IfExists::Keep => file.persist_noclobber(path),
+        };
+        match placed {
+            Ok(_) => fs::File::open(folder)?.sync_all().map(|()| true),
+            Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            Err(failed) => Err(failed.error),
+        }
+    };
+    attempt().map_err(|error| failure("write", path, error))
+}
+
+pub(super) fn list(path: &Path) -> Result<Vec<Entry>> {
+    let children = match fs::read_dir(path) {
+        Ok(children) => children,
+        Err(error) if is_absent(&error) => return Ok(Vec::new()),
+        Err(error) => return Err(failure("list", path, error)),
+    };
+    let mut entries = Vec::new();
+    for child in children {
+        let child = child.map_err(|error| failure("list", path, error))?;
+        let name = child.file_name().to_string_lossy().into_owned();
+        if !name.starts_with(PARTIAL) {
+            entries.push(Entry { name, is_folder: child.path().is_dir() });
+        }
+    }
+    entries.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(entries)
+}
+
+pub(super) fn delete(path: &Path) -> Result<()> {
+    let result = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    match result {
+        Err(error) if !is_absent(&error) => Err(failure("delete", path, error)),
+        _ => Ok(()),
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+fn failure(verb: &str, path: &Path, cause: io::Error) -> Error {
+    let hint = match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            "the disk is full: free some space or choose another folder, and run the command again"
+        }
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
+            "check the permissions, or choose another folder"
+        }
+        _ => "check the path, and that each folder in it is a folder",
+    };
+    Error::new(format!("cannot {verb} {}", path.display())).with_cause(cause).with_hint(hint)
+}

@@ -1,0 +1,6 @@
+//! The device side of tpuft: models traced to StableHLO, and the loop that runs them through PJRT.
+
+mod array;
+mod mesh;
+
+pub use mesh::Mesh;

@@ -1,0 +1,3 @@
+//! The `tpuft` binary, driven as a user would. One test target, so that it links once.
+
+mod support;
