@@ -1,8 +1,12 @@
 //! The data side of tpuft: files in, host batches out. Nothing here knows a model or a device.
 
+pub mod cache;
+
 mod error;
 
 pub mod progress;
+
+pub mod schema;
 
 pub mod store;
 

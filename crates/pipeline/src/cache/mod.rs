@@ -1,0 +1,22 @@
+//! Caches: tokenized, packed and shuffled examples, kept as Arrow shards under a manifest.
+//!
+//! `docs/cache-format.md` describes the files.
+
+mod block;
+mod columns;
+mod current;
+mod ipc;
+mod manifest;
+mod open;
+mod split;
+#[cfg(test)]
+pub(crate) mod testing;
+mod writer;
+
+pub use block::{Block, Column};
+pub use manifest::{Compression, FORMAT_VERSION, Statistics};
+pub use open::{Cache, list};
+pub use split::{BlockInfo, BlockReader, Split};
+
+// Blocks are used as they lie in the file.
+const _: () = assert!(cfg!(target_endian = "little"), "shards are little-endian");

@@ -1,0 +1,179 @@
+//! Finding and opening caches.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::manifest::{Checksum, Compression, MANIFEST, Manifest, REBUILD, is_file_name};
+use super::{Split, current};
+use crate::schema::{Feature, Objective};
+use crate::store::Location;
+use crate::{Error, Result};
+
+/// One finished build of a task. It never changes, and cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct Cache(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    name: String,
+    folder: Location,
+    /// Without its splits, which have moved to `splits`.
+    manifest: Manifest,
+    splits: Vec<Split>,
+}
+
+/// The names of the caches in `cache_dir` that have a finished build, sorted.
+pub fn list(cache_dir: &Location) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in cache_dir.list()? {
+        if entry.is_folder && current::highest(&cache_dir.join(&entry.name))?.is_some() {
+            names.push(entry.name);
+        }
+    }
+    Ok(names)
+}
+
+impl Cache {
+    /// Opens the current build of `name`, from the first of `cache_dirs` that has one.
+    pub fn open(cache_dirs: &[Location], name: &str) -> Result<Self> {
+        match Self::try_open(cache_dirs, name)? {
+            Some(cache) => Ok(cache),
+            None => Err(not_found(cache_dirs, name)?),
+        }
+    }
+
+    /// Like [`Self::open`], but gives `None` if no folder has a cache of this name.
+    pub fn try_open(cache_dirs: &[Location], name: &str) -> Result<Option<Self>> {
+        for root in roots(cache_dirs, name) {
+            if let Some(fingerprint) = current::read(&root)? {
+                let folder = root.join(&fingerprint);
+                let cache = Self::at(&folder, name)?.ok_or_else(|| {
+                    Error::new(format!("{}: no such file", folder.join(MANIFEST)))
+                        .with_hint(REBUILD)
+                })?;
+                return Ok(Some(cache));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Opens one particular build, whether or not it is still the current one.
+    pub fn open_pinned(cache_dirs: &[Location], name: &str, fingerprint: &str) -> Result<Self> {
+        for root in roots(cache_dirs, name).filter(|_| is_file_name(fingerprint)) {
+            if let Some(cache) = Self::at(&root.join(fingerprint), name)? {
+                return Ok(cache);
+            }
+        }
+        Err(Error::new(format!("no build {fingerprint} of {name} in {}", joined(cache_dirs)))
+            .with_hint(
+                "pass the --cache-dir that holds it, or run `tpuft cache-tasks` with the data and \
+                 flags that made it",
+            ))
+    }
+
+    /// Opens the build in `folder`, if it was finished.
+    pub(super) fn at(folder: &Location, name: &str) -> Result<Option<Self>> {
+        Ok(Manifest::read(folder)?.map(|mut manifest| {
+            let entries = std::mem::take(&mut manifest.splits).into_iter();
+            let splits = entries.map(|entry| Split::new(folder, &manifest.features, entry));
+            let (name, folder, splits) = (name.into(), folder.clone(), splits.collect());
+            Self(Arc::new(Inner { name, folder, manifest, splits }))
+        }))
+    }
+
+    /// The name that `--task` finds it by.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The folder of this build.
+    pub fn location(&self) -> &Location {
+        &self.0.folder
+    }
+
+    /// A hash of all that went into it.
+    pub fn fingerprint(&self) -> &str {
+        &self.0.manifest.fingerprint
+    }
+
+    /// The model whose tokenizer made it, as the user named it.
+    pub fn model(&self) -> &str {
+        &self.0.manifest.model
+    }
+
+    /// Whether it holds a task's built-in sample.
+    pub fn is_sample(&self) -> bool {
+        self.0.manifest.sample
+    }
+
+    /// The name and content of the tokenizer's file, of which the cache keeps a copy.
+    pub fn tokenizer_file(&self) -> Result<(&str, Bytes)> {
+        let entry = &self.0.manifest.tokenizer;
+        let place = self.0.folder.join(&entry.file);
+        match place.try_read()? {
+            Some(bytes) if Checksum::of(&bytes) == entry.checksum => Ok((&entry.file, bytes)),
+            Some(_) => Err(Error::new("the file fails its checksum").at(place).with_hint(REBUILD)),
+            None => Err(Error::new("no such file").at(place).with_hint(REBUILD)),
+        }
+    }
+
+    /// How its rows become the rows of a batch.
+    pub fn objective(&self) -> Objective {
+        self.0.manifest.objective
+    }
+
+    /// The features of its rows, as stored.
+    pub fn features(&self) -> &[Feature] {
+        &self.0.manifest.features
+    }
+
+    /// How its blocks are stored.
+    pub fn compression(&self) -> Compression {
+        self.0.manifest.compression
+    }
+
+    /// The names of the metrics that its task is scored by.
+    pub fn metrics(&self) -> &[String] {
+        &self.0.manifest.metrics
+    }
+
+    /// Its task's label words, in label order. Empty if the targets are free text.
+    pub fn labels(&self) -> &[String] {
+        &self.0.manifest.labels
+    }
+
+    /// All of its splits.
+    pub fn splits(&self) -> &[Split] {
+        &self.0.splits
+    }
+
+    /// The split called `name`.
+    pub fn split(&self, name: &str) -> Result<&Split> {
+        self.splits().iter().find(|split| split.name() == name).ok_or_else(|| {
+            let names: Vec<_> = self.splits().iter().map(Split::name).collect();
+            let (cache, names) = (self.name(), names.join(", "));
+            Error::usage(format!("the cache {cache} has no split {name}; it has {names}"))
+                .with_hint(format!("name one of those, or build it with --data {name}=FILE"))
+        })
+    }
+}
+
+fn roots(cache_dirs: &[Location], name: &str) -> impl Iterator<Item = Location> {
+    cache_dirs.iter().filter(|_| is_file_name(name)).map(|dir| dir.join(name))
+}
+
+fn joined(cache_dirs: &[Location]) -> String {
+    cache_dirs.iter().map(Location::to_string).collect::<Vec<_>>().join(", ")
+}
+
+fn not_found(cache_dirs: &[Location], name: &str) -> Result<Error> {
+    let others = cache_dirs.iter().map(list).collect::<Result<Vec<_>>>()?.concat();
+    let mut message = format!("no cache named {name} in {}", joined(cache_dirs));
+    if !others.is_empty() {
+        message += &format!(", which holds {}", others.join(", "));
+    }
+    Ok(Error::new(message).with_hint(format!(
+        "build it with `tpuft cache-tasks --task {name}`, or pass the --cache-dir that holds it"
+    )))
+}

@@ -1,0 +1,111 @@
+//! Writes caches from rows given outright, for the tests of whatever reads them.
+
+use std::collections::BTreeMap;
+
+use super::manifest::{Checksum, FORMAT_VERSION, Manifest, SplitEntry, TokenizerFile};
+use super::writer::{Extras, Segment, ShardWriter, column_positions};
+use super::{Cache, Compression, Statistics, current};
+use crate::schema::{Element, Feature, Objective};
+use crate::store::Location;
+
+/// One segment of a row.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Example {
+    pub index: u64,
+    /// The ids of each feature.
+    pub ids: Vec<Vec<u32>>,
+    pub loss_start: u32,
+    pub offset: u64,
+    pub references: Vec<String>,
+    pub group: Option<u64>,
+}
+
+pub(crate) type Row = Vec<Example>;
+
+/// A cache with the one split `train`.
+pub(crate) struct Draft {
+    pub features: Vec<Feature>,
+    pub objective: Objective,
+    pub compression: Compression,
+    /// A file name and its content.
+    pub tokenizer: (&'static str, Vec<u8>),
+    pub rows_per_block: usize,
+    pub shards: Vec<Vec<Row>>,
+}
+
+impl Draft {
+    /// A draft with 16-bit features of the given names and lengths.
+    pub(crate) fn new(features: &[(&str, usize)], shards: Vec<Vec<Row>>) -> Self {
+        Self {
+            features: features.iter().map(|f| Feature::new(f.0, Element::U16, f.1)).collect(),
+            objective: Objective::Plain,
+            compression: Compression::Zstd,
+            tokenizer: ("spiece.model", Vec::new()),
+            rows_per_block: 4,
+            shards,
+        }
+    }
+
+    pub(crate) fn write(&self, cache_dir: &Location, name: &str) -> Cache {
+        let fingerprint = format!("test-{name}");
+        let folder = cache_dir.join(name).join(&fingerprint);
+        let extras = Extras { loss_start: true, offset: true, answers: true };
+        let mut split = SplitEntry {
+            name: "train".into(),
+            examples: self.shards.iter().flatten().flatten().count() as u64,
+            skipped: 0,
+            statistics: vec![Statistics::default(); self.features.len()],
+            columns: column_positions(&self.features, extras),
+            buckets: vec![self.features.iter().map(|feature| feature.length).collect()],
+            shards: Vec::new(),
+        };
+        for (number, rows) in self.shards.iter().enumerate() {
+            let mut writer = ShardWriter::new(&self.features, extras, self.compression);
+            for block in rows.chunks(self.rows_per_block) {
+                for row in block {
+                    row.iter().for_each(|example| self.push(&mut writer, example));
+                    writer.end_row();
+                }
+                writer.end_block();
+            }
+            let (bytes, entry) = writer.finish(format!("train-{number:05}.arrow"));
+            folder.join(&entry.file).put(&bytes).unwrap();
+            split.shards.push(entry);
+        }
+        let (file, tokenizer) = &self.tokenizer;
+        folder.join(file).put(tokenizer).unwrap();
+        let manifest = Manifest {
+            format_version: FORMAT_VERSION,
+            fingerprint: fingerprint.clone(),
+            recipe: BTreeMap::new(),
+            sample: false,
+            model: "test".into(),
+            tokenizer: TokenizerFile { file: (*file).into(), checksum: Checksum::of(tokenizer) },
+            objective: self.objective,
+            features: self.features.clone(),
+            compression: self.compression,
+            metrics: Vec::new(),
+            labels: Vec::new(),
+            splits: vec![split],
+        };
+        manifest.write(&folder).unwrap();
+        current::select(&cache_dir.join(name), &fingerprint).unwrap();
+        Cache::open(std::slice::from_ref(cache_dir), name).unwrap()
+    }
+
+    fn push(&self, writer: &mut ShardWriter, example: &Example) {
+        let narrow = |(ids, feature): (&Vec<u32>, &Feature)| -> Vec<u8> {
+            let size = feature.element.size();
+            ids.iter().flat_map(|id| id.to_le_bytes().into_iter().take(size)).collect()
+        };
+        let values: Vec<_> = example.ids.iter().zip(&self.features).map(narrow).collect();
+        writer.push(&Segment {
+            index: example.index,
+            values: &values.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+            loss_start: example.loss_start,
+            offset: example.offset,
+            references: &example.references.iter().map(String::as_str).collect::<Vec<_>>(),
+            group: example.group,
+        });
+    }
+}
