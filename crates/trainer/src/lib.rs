@@ -2,5 +2,8 @@
 
 mod array;
 mod mesh;
+mod pjrt;
+
+pub mod runtime;
 
 pub use mesh::Mesh;
