@@ -3,6 +3,7 @@
 //! The operations are those that a bucket offers: whole objects appear at once or not at all, and
 //! there is no rename and no append. Code written against them works on any backend.
 
+pub mod hub;
 mod local;
 
 use std::fmt;
