@@ -10,4 +10,6 @@ pub mod schema;
 
 pub mod store;
 
+pub mod tokenize;
+
 pub use error::{Error, Result};

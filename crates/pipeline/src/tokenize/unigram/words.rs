@@ -1,0 +1,144 @@
+//! A bounded cache from short words to their ids, laid out so that a hit reads one cache line.
+
+/// The longest word that is cached, in bytes. The key's last byte holds the length.
+pub(super) const MAX_BYTES: usize = 15;
+/// The most ids that a cached word may have.
+pub(super) const MAX_IDS: usize = 6;
+/// Depths are stored in units of this.
+const DEPTH_UNIT: usize = 16;
+const FIRST_SETS: usize = 1 << 9;
+const MAX_SETS: usize = 1 << 16;
+
+/// A width that ids are stored at.
+pub(super) trait Id: Copy + Default + Into<u32> {
+    fn saturating(value: usize) -> Self;
+}
+
+impl Id for u16 {
+    fn saturating(value: usize) -> Self {
+        value.try_into().unwrap_or(Self::MAX)
+    }
+}
+
+impl Id for u32 {
+    fn saturating(value: usize) -> Self {
+        value.try_into().unwrap_or(Self::MAX)
+    }
+}
+
+/// A word's bytes, zero-padded, and its length. No word has the key 0.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Key(u128);
+
+impl Key {
+    /// The key of the first `length` bytes, from 1 to [`MAX_BYTES`].
+    #[inline]
+    pub(super) fn new(bytes: &[u8; 16], length: usize) -> Self {
+        /// For each length, the bits to keep and the bits to set.
+        const MASKS: [(u128, u128); 16] = {
+            let mut masks = [(0, 0); 16];
+            let mut length = 0;
+            while length < 16 {
+                masks[length] = ((1 << (8 * length)) - 1, (length as u128) << 120);
+                length += 1;
+            }
+            masks
+        };
+        let (keep, set) = MASKS[length & 15];
+        Self(u128::from_le_bytes(*bytes) & keep | set)
+    }
+
+    pub(super) fn of(word: &[u8]) -> Option<Self> {
+        let mut bytes = [0; 16];
+        bytes[..MAX_BYTES].get_mut(..word.len())?.copy_from_slice(word);
+        Some(Self::new(&bytes, word.len()))
+    }
+
+    #[inline]
+    fn hash(self) -> usize {
+        let low = self.0 as u64 ^ 0x9e37_79b9_7f4a_7c15;
+        let high = (self.0 >> 64) as u64 ^ 0xd6e8_feb8_6659_fd93;
+        let product = u128::from(low) * u128::from(high);
+        ((product >> 64) as u64 ^ product as u64) as usize
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Word<I> {
+    key: Key,
+    /// The ids, then their count, then the depth. One array, so that a hit is one wide copy.
+    lanes: [I; 8],
+}
+
+impl<I: Id> Word<I> {
+    /// The ids, followed by values of no meaning.
+    #[inline]
+    pub(super) fn padded_ids(&self) -> [u32; 8] {
+        self.lanes.map(Into::into)
+    }
+
+    #[inline]
+    pub(super) fn count(&self) -> usize {
+        self.lanes[MAX_IDS].into() as usize
+    }
+
+    /// The ids hold for as long as the text before the word is less deep than this.
+    #[inline]
+    pub(super) fn depth(&self) -> usize {
+        self.lanes[MAX_IDS + 1].into() as usize * DEPTH_UNIT
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Set<I>([Word<I>; 2]);
+
+/// A two-way set-associative table. It starts small and grows to [`MAX_SETS`].
+#[derive(Default)]
+pub(super) struct Words<I> {
+    sets: Vec<Set<I>>,
+    inserted: usize,
+}
+
+impl<I: Id> Words<I> {
+    #[inline]
+    pub(super) fn get(&self, key: Key) -> Option<&Word<I>> {
+        let Set(ways) = self.sets.get(key.hash() & self.sets.len().wrapping_sub(1))?;
+        // Which way holds a word is unpredictable, so it is chosen without a branch.
+        let word = &ways[usize::from(ways[1].key == key)];
+        (word.key == key).then_some(word)
+    }
+
+    /// Adds a word that is not in the cache, unless it has too many ids.
+    pub(super) fn insert(&mut self, key: Key, ids: &[u32], depth: usize) {
+        if ids.len() > MAX_IDS {
+            return;
+        }
+        if self.inserted >= self.sets.len() / 2 && self.sets.len() < MAX_SETS {
+            let size = (4 * self.sets.len()).clamp(FIRST_SETS, MAX_SETS);
+            let old = std::mem::replace(&mut self.sets, vec![Set::default(); size]);
+            let words = old.iter().flat_map(|set| set.0);
+            words.filter(|word| word.key != Key::default()).for_each(|word| self.place(word));
+        }
+        let mut lanes = [I::default(); 8];
+        lanes.iter_mut().zip(ids).for_each(|(lane, &id)| *lane = I::saturating(id as usize));
+        lanes[MAX_IDS] = I::saturating(ids.len());
+        lanes[MAX_IDS + 1] = I::saturating(depth / DEPTH_UNIT);
+        self.inserted += 1;
+        self.place(Word { key, lanes });
+    }
+
+    /// Common words tend to come first, so the first way is seldom given up.
+    fn place(&mut self, word: Word<I>) {
+        let index = word.key.hash() & (self.sets.len() - 1);
+        let Set(ways) = &mut self.sets[index];
+        if ways[0].key == Key::default() {
+            ways[0] = word;
+            return;
+        }
+        if ways[1].key != Key::default() && self.inserted.is_multiple_of(16) {
+            ways[0] = ways[1];
+        }
+        ways[1] = word;
+    }
+}
