@@ -6,6 +6,7 @@
 mod device;
 mod executable;
 mod executable_cache;
+mod hosts;
 mod install;
 mod plugins;
 #[cfg(test)]
