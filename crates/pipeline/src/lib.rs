@@ -4,6 +4,8 @@ pub mod cache;
 
 mod error;
 
+pub mod infeed;
+
 pub mod progress;
 
 pub mod schema;

@@ -92,6 +92,7 @@ fn special(document: &Value) -> Result<Special> {
     Ok(Special {
         vocab_size: vocab_size as u32,
         eos,
+        pads_with_zero: id("<pad>") == Some(0),
         unknown: unknown.or(model["unk_id"].as_u64().map(|id| id as u32)),
         sentinels: (0..).map_while(|index| id(&format!("<extra_id_{index}>"))).collect(),
     })

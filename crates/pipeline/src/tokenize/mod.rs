@@ -49,6 +49,7 @@ struct Special {
     eos: u32,
     unknown: Option<u32>,
     sentinels: Vec<u32>,
+    pads_with_zero: bool,
 }
 
 impl Tokenizer {
@@ -113,6 +114,11 @@ impl Tokenizer {
 
     pub(crate) fn sentinels(&self) -> &[u32] {
         &self.0.special.sentinels
+    }
+
+    /// Whether id 0 is `<pad>`, as in T5.
+    pub(crate) fn pads_with_zero(&self) -> bool {
+        self.0.special.pads_with_zero
     }
 
     /// The text of some ids. Padding and EOS leave no trace, sentinels are written by name, and an

@@ -159,7 +159,8 @@ impl Pieces {
                 .transpose()
                 .map_err(|error| broken(&error))?,
         };
-        Ok((pieces, Special { vocab_size: count + added, eos, unknown: Some(unknown), sentinels }))
+        let (vocab_size, pads_with_zero) = (count + added, pieces.proto.pieces[0].text == "<pad>");
+        Ok((pieces, Special { vocab_size, eos, unknown: Some(unknown), sentinels, pads_with_zero }))
     }
 
     /// Our own encoder, if the model is of its type.
