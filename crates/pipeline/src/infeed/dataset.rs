@@ -17,6 +17,7 @@ pub struct Dataset(Arc<Inner>);
 
 #[derive(Debug)]
 struct Inner {
+    name: String,
     mixture: Mixture,
     fingerprint: String,
     caches: Vec<Cache>,
@@ -107,13 +108,23 @@ impl Dataset {
                 format!("{digest:.16x}")
             }
         };
+        let joined = || caches.iter().map(Cache::name).collect::<Vec<_>>().join("+");
+        let name = mixture.name().map_or_else(joined, String::from);
         let (mixture, tokenizer) = (mixture.clone(), OnceLock::new());
-        Ok(Self(Arc::new(Inner { mixture, fingerprint, caches, members, lengths, tokenizer })))
+        Ok(Self(Arc::new(Inner {
+            name,
+            mixture,
+            fingerprint,
+            caches,
+            members,
+            lengths,
+            tokenizer,
+        })))
     }
 
-    /// The name of the cache or the mixture.
+    /// The name of the cache or of the mixture's file, or the names of the caches joined by `+`.
     pub fn name(&self) -> &str {
-        self.0.mixture.name()
+        &self.0.name
     }
 
     /// A hash of all that its batches depend on, apart from the infeed's options.

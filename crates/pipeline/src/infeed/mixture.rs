@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// over the temperature if rates go by size.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mixture {
-    name: String,
+    name: Option<String>,
     tasks: Vec<String>,
     weights: Vec<f64>,
     by_size: bool,
@@ -44,16 +44,30 @@ struct Entry {
 }
 
 impl Mixture {
-    /// Tasks drawn in proportion to their sizes, and named after them.
-    pub fn of(tasks: &[impl AsRef<str>]) -> Self {
-        let tasks: Vec<String> = tasks.iter().map(|task| task.as_ref().into()).collect();
-        let (name, weights) = (tasks.join("+"), vec![1.0; tasks.len()]);
-        Self { name, tasks, weights, by_size: true, temperature: 1.0, size_limit: None }
+    /// What the values of `--task` mean: the mixture that a file describes, or else those tasks
+    /// drawn in proportion to their sizes. A single task is a mixture of one.
+    pub fn select(specs: &[impl AsRef<str>]) -> Result<Self> {
+        let mixture = match specs {
+            [spec] => Self::read(spec.as_ref())?.unwrap_or_else(|| Self::of(specs)),
+            _ => Self::of(specs),
+        };
+        for task in &mixture.tasks {
+            if Self::read(task)?.is_some() {
+                return Err(Error::usage(format!("{task} is a mixture, so it cannot be in one"))
+                    .with_hint("list all the tasks in one mixture's file"));
+            }
+        }
+        Ok(mixture)
     }
 
-    /// Reads the mixture file that `spec` names. Gives `None` for anything else, such as the name or
-    /// the file of a task.
-    pub fn read(spec: &str) -> Result<Option<Self>> {
+    pub(super) fn of(tasks: &[impl AsRef<str>]) -> Self {
+        let tasks: Vec<String> = tasks.iter().map(|task| task.as_ref().into()).collect();
+        let weights = vec![1.0; tasks.len()];
+        Self { name: None, tasks, weights, by_size: true, temperature: 1.0, size_limit: None }
+    }
+
+    /// Gives `None` unless `spec` names a mixture's file.
+    fn read(spec: &str) -> Result<Option<Self>> {
         let Some(stem) = spec.strip_suffix(".toml") else { return Ok(None) };
         let Some(bytes) = Location::parse(spec)?.try_read()? else { return Ok(None) };
         let text = String::from_utf8_lossy(&bytes);
@@ -82,8 +96,9 @@ impl Mixture {
                 task.ends_with(".toml") && !task.starts_with('/') && !task.contains("://");
             format!("{}{task}", if is_relative { folder } else { "" })
         };
+        let name = file.name.as_deref().unwrap_or(name);
         let mixture = Self {
-            name: file.name.unwrap_or_else(|| name.into()),
+            name: Some(name.into()),
             tasks: file.member.iter().map(|entry| beside_the_file(&entry.task)).collect(),
             weights: file.member.iter().map(|entry| entry.weight.unwrap_or(1.0)).collect(),
             by_size,
@@ -99,10 +114,7 @@ impl Mixture {
             ("`temperature` and `size_limit` must be above 0", "remove them to mix by size alone")
         } else if tunes_size && !by_size {
             ("`temperature` and `size_limit` act on sizes", "remove them, or set rates = \"size\"")
-        } else if mixture.name.starts_with('.')
-            || mixture.name.contains('/')
-            || mixture.name.is_empty()
-        {
+        } else if name.is_empty() || name.starts_with('.') || name.contains('/') {
             ("the mixture's name cannot name a run's folder", "use letters, digits and dashes")
         } else {
             return Ok(mixture);
@@ -110,9 +122,9 @@ impl Mixture {
         Err(Error::usage(fault).with_hint(hint))
     }
 
-    /// Its name.
-    pub fn name(&self) -> &str {
-        &self.name
+    /// The name that its file gives it.
+    pub(super) fn name(&self) -> Option<&str> {
+        self.name.as_deref()
     }
 
     /// Its tasks, each as `--task` would name it.
@@ -137,7 +149,7 @@ impl Mixture {
             let power = (limited(size) / largest).powf(1.0 / self.temperature) as f32;
             let rate = weight / heaviest * if self.by_size { power.into() } else { 1.0 };
             (rate > 1e-15).then_some(rate).ok_or_else(|| {
-                Error::usage(format!("{task} would never be drawn from the mixture {}", self.name))
+                Error::usage(format!("{task} would never be drawn from the mixture"))
                     .with_hint("raise its weight or the temperature, or leave it out")
             })
         };

@@ -7,7 +7,7 @@ fn weighted(folder: &Folder, weights: &[f64], caches: &[Cache]) -> Result<Datase
     };
     let path = folder.0.path().join("mix.toml");
     std::fs::write(&path, caches.iter().zip(weights).map(member).collect::<String>()).unwrap();
-    Dataset::mix(&Mixture::read(path.to_str().unwrap())?.unwrap(), caches.to_vec())
+    Dataset::mix(&Mixture::select(&[path.to_str().unwrap()])?, caches.to_vec())
 }
 
 /// Caches whose rows are numbered from 0, 1000 and 2000.
