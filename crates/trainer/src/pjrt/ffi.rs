@@ -26,8 +26,8 @@ pub(super) trait Call {
 
 pub(super) const RESOURCE_EXHAUSTED: c_int = 8;
 pub(super) const IMMUTABLE_UNTIL_TRANSFER_COMPLETES: c_int = 1;
+pub(super) const VALUE_STRING: c_int = 0;
 pub(super) const VALUE_INT64: c_int = 1;
-pub(super) const VALUE_INT64_LIST: c_int = 2;
 pub(super) const VALUE_FLOAT: c_int = 3;
 pub(super) const TYPE_PRED: c_int = 1;
 pub(super) const TYPE_S32: c_int = 4;
@@ -39,7 +39,7 @@ pub(super) const TYPE_BF16: c_int = 13;
 #[repr(C)]
 pub(super) union Value {
     pub int64: i64,
-    pub int64_list: *const i64,
+    pub string: *const u8,
     pub float: f32,
 }
 
@@ -223,9 +223,8 @@ impl NamedValue {
         Self::new(name, VALUE_INT64, Value { int64: value }, 1)
     }
 
-    /// Points at `values`, which must outlive the call that gets it.
-    pub(super) fn list(name: &'static str, values: &[i64]) -> Self {
-        Self::new(name, VALUE_INT64_LIST, Value { int64_list: values.as_ptr() }, values.len())
+    pub(super) fn string(name: &'static str, value: &'static str) -> Self {
+        Self::new(name, VALUE_STRING, Value { string: value.as_ptr() }, value.len())
     }
 
     fn new(name: &'static str, kind: c_int, value: Value, value_size: usize) -> Self {
@@ -280,7 +279,7 @@ mod tests {
                 IMMUTABLE_UNTIL_TRANSFER_COMPLETES,
             ),
             ("NamedValue_kInt64", VALUE_INT64),
-            ("NamedValue_kInt64List", VALUE_INT64_LIST),
+            ("NamedValue_kString", VALUE_STRING),
             ("NamedValue_kFloat", VALUE_FLOAT),
             ("Buffer_Type_PRED", TYPE_PRED),
             ("Buffer_Type_S32", TYPE_S32),

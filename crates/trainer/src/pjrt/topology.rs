@@ -14,9 +14,9 @@ impl Topology {
     pub(crate) fn new(
         plugin: Plugin,
         name: &str,
-        options: &[(&'static str, &[i64])],
+        options: &[(&'static str, &'static str)],
     ) -> Result<Self, Failure> {
-        let options: Vec<_> = options.iter().map(|&(k, v)| ffi::NamedValue::list(k, v)).collect();
+        let options: Vec<_> = options.iter().map(|&(k, v)| ffi::NamedValue::string(k, v)).collect();
         let args = ffi::TopologyDescription_Create {
             topology_name: name.as_ptr(),
             topology_name_size: name.len(),

@@ -9,6 +9,7 @@ mod executable_cache;
 mod hosts;
 mod install;
 mod plugins;
+mod target;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tile;
@@ -28,6 +29,7 @@ use self::executable_cache::ExecutableCache;
 #[cfg(test)]
 pub(crate) use self::install::test_plugins;
 pub use self::plugins::{PluginFile, home};
+pub use self::target::{Fit, Kernel, Target};
 pub(crate) use self::transfer::DeviceArray;
 use crate::mesh::{Mesh, Sharding};
 use crate::pjrt::{Client, Device, Failure, Plugin};

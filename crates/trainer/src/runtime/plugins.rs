@@ -109,6 +109,7 @@ fn prepare_environment() {
     pjrt::set_default_variables(&[
         ("TF_CPP_MIN_LOG_LEVEL", level),
         ("TPU_STDERR_LOG_LEVEL", level),
+        ("TPU_LOG_STARTUP_SUMMARY", if logs { "1" } else { "0" }),
     ]);
     if Hardware::detect().tpus == 0 {
         pjrt::set_default_variables(&[
