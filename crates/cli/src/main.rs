@@ -1,6 +1,7 @@
 //! The `tpuft` command.
 
 mod commands;
+mod device_args;
 mod output;
 mod terminal;
 

@@ -1,5 +1,9 @@
 //! The subcommands, a file each.
 
+mod doctor;
+mod estimate;
+mod plugin;
+
 use std::sync::Arc;
 
 use clap::Subcommand;
@@ -17,10 +21,22 @@ pub(crate) struct Context {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Check devices, plugins and storage
+    Doctor(doctor::DoctorArgs),
+    /// Manage the PJRT plugins that drive devices
+    Plugin(plugin::PluginArgs),
+    /// List libtpu's estimate for each kernel of a StableHLO file
+    #[command(hide = true)]
+    Estimate(estimate::EstimateArgs),
+}
 
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
-        match self {}
+        match self {
+            Self::Doctor(args) => args.run(context),
+            Self::Plugin(args) => args.run(context),
+            Self::Estimate(args) => args.run(context),
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use safetensors::tensor::Metadata;
 use serde::Deserialize;
 use tpuft_pipeline::store::Location;
+use tpuft_pipeline::store::hub::ModelFiles;
 use tpuft_pipeline::{Error, Result};
 
 use super::Tensors;
@@ -22,31 +23,28 @@ struct Index {
 }
 
 impl Tensors {
-    /// Reads the headers of `model`'s weights. `get` finds one of its files by name, if it exists.
-    pub(crate) fn from_hugging_face(
-        model: &str,
-        get: impl Fn(&str) -> Result<Option<Location>>,
-    ) -> Result<Self> {
-        let mut tensors =
-            Self { origin: model.into(), files: BTreeMap::new(), records: BTreeMap::new() };
-        if let Some(file) = get(SINGLE)? {
-            tensors.add_file(SINGLE, file)?;
-            return Ok(tensors);
-        }
+    /// Finds or downloads a model's weights, and reads their headers.
+    pub(crate) fn from_hugging_face(model: &ModelFiles) -> Result<Self> {
+        let origin = model.name().to_owned();
         // Looking for pytorch_model.bin would download it, only to refuse it.
-        let index = get(INDEX)?.ok_or_else(|| {
-            Error::new(format!("{model} has neither {SINGLE} nor {INDEX}")).with_hint(
+        let (name, found) = model.first_of(&[SINGLE, INDEX])?.ok_or_else(|| {
+            Error::new(format!("{origin} has neither {SINGLE} nor {INDEX}")).with_hint(
                 "tpuft reads no pytorch_model.bin, .h5 or .msgpack; to convert one, load it with \
                  transformers' from_pretrained, call save_pretrained(DIR), and pass --model DIR",
             )
         })?;
-        let Index { weight_map } = serde_json::from_slice(&index.read()?).map_err(|cause| {
-            Error::new(format!("{index} is damaged")).with_cause(cause).with_hint(FETCH_AGAIN)
+        let mut tensors = Self { origin, files: BTreeMap::new(), records: BTreeMap::new() };
+        if name == SINGLE {
+            tensors.add_file(SINGLE, found)?;
+            return Ok(tensors);
+        }
+        let Index { weight_map } = serde_json::from_slice(&found.read()?).map_err(|cause| {
+            Error::new(format!("{found} is damaged")).with_cause(cause).with_hint(FETCH_AGAIN)
         })?;
         for name in weight_map.values().collect::<BTreeSet<_>>() {
-            let file = if name.contains('/') { None } else { get(name)? };
+            let file = if name.contains('/') { None } else { model.try_get(name)? };
             let file = file.ok_or_else(|| {
-                Error::new(format!("{index} lists {name}, which is not beside it"))
+                Error::new(format!("{found} lists {name}, which is not beside it"))
                     .with_hint("download or copy all of the model's files")
             })?;
             tensors.add_file(name, file)?;
@@ -105,6 +103,7 @@ mod tests {
     use half::{bf16, f16};
     use safetensors::Dtype;
     use safetensors::tensor::TensorView;
+    use tpuft_pipeline::progress::Silent;
 
     use super::*;
     use crate::array::{DType, Shape};
@@ -121,8 +120,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let root = Location::from(folder.path());
         files.iter().for_each(|(name, bytes)| root.join(name).put(bytes).unwrap());
-        let get = |name: &str| Ok(root.join(name).try_open()?.map(|_| root.join(name)));
-        check(Tensors::from_hugging_face("tiny", get));
+        let model = ModelFiles::locate(&root.to_string(), std::sync::Arc::new(Silent)).unwrap();
+        check(
+            Tensors::from_hugging_face(&model).map(|set| Tensors { origin: "tiny".into(), ..set }),
+        );
     }
 
     #[test]

@@ -78,7 +78,7 @@ macro_rules! structs {
         )*
 
         #[cfg(test)]
-        fn declarations() -> Vec<tests::Declaration> {
+        pub(super) fn declarations() -> Vec<tests::Declaration> {
             vec![$(tests::Declaration {
                 name: stringify!($name),
                 slot: None$(.or(Some($slot)))?,
@@ -258,7 +258,7 @@ mod tests {
     use super::*;
     use crate::runtime::test_plugins;
 
-    pub(super) struct Declaration {
+    pub(in crate::pjrt) struct Declaration {
         pub name: &'static str,
         pub slot: Option<usize>,
         pub size: usize,

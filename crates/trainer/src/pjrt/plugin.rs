@@ -186,3 +186,38 @@ impl Drop for Event {
         let _ = unsafe { self.plugin.call(args) };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::{DeviceKind, PluginFile};
+
+    /// libtpu is newer than our declarations, and most of its calls cannot be tried without a TPU.
+    /// But each starts by checking its arguments' size, and says how much it wants.
+    #[test]
+    fn libtpu_wants_no_larger_arguments_than_we_give() {
+        let file = PluginFile::install(DeviceKind::Tpu, &tpuft_pipeline::progress::Silent).unwrap();
+        file.api_version().unwrap();
+        let plugin = Plugin::load(file.path()).unwrap();
+        let check = |error: Failure, size: usize| {
+            assert!(error.message.contains(&format!("expected {size}, got 0")), "{error}");
+        };
+        for declared in ffi::declarations() {
+            // The first three handle errors, and so cannot return one.
+            let Some(slot @ 3..) = declared.slot else { continue };
+            let mut empty = [0usize; 32];
+            // SAFETY: the slot is in the table, and a size of 0 is refused before anything is read.
+            let outcome = unsafe {
+                let table = plugin.0.add(1).cast::<unsafe extern "C" fn(*mut usize) -> Handle>();
+                plugin.check(table.add(slot).read()(empty.as_mut_ptr()))
+            };
+            check(outcome.unwrap_err(), declared.size);
+        }
+        let mut options = ffi::ExecuteOptions::default();
+        let size = std::mem::take(&mut options.struct_size);
+        let args =
+            ffi::LoadedExecutable_Execute { options: &raw mut options, ..Default::default() };
+        // SAFETY: as above.
+        check(unsafe { plugin.call(args) }.err().unwrap(), size);
+    }
+}

@@ -28,6 +28,11 @@ pub enum DeviceKind {
 }
 
 impl DeviceKind {
+    /// Its plugin's name, as `tpuft plugin install` takes it.
+    pub fn plugin_name(self) -> &'static str {
+        super::install::Wheel::of(self).name
+    }
+
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::Tpu => "TPU",

@@ -125,6 +125,11 @@ impl Runtime {
         }
     }
 
+    /// The versions of the plugin's C API and of the software behind it.
+    pub fn version(&self) -> &str {
+        &self.0.version
+    }
+
     /// This host's number, from 0.
     pub fn process_index(&self) -> usize {
         self.0.devices[self.0.local.start].process

@@ -57,7 +57,7 @@ impl PluginFile {
             Some(file) => Ok(file),
             None if kind == DeviceKind::Cpu => Self::install(kind, sink),
             None => Err(Error::new(format!("the {} plugin is not installed", kind.label()))
-                .with_hint(format!("run `tpuft plugin install {}`", Wheel::of(kind).name))),
+                .with_hint(format!("run `tpuft plugin install {}`", kind.plugin_name()))),
         }
     }
 
@@ -119,6 +119,8 @@ fn prepare_environment() {
             ("TPU_WORKER_ID", "0"),
             // Any valid name will do: a compilation takes its devices from its topology.
             ("TPU_ACCELERATOR_TYPE", "v5litepod-4"),
+            // Otherwise it tries to move our code to huge pages, and complains on stderr.
+            ("LIBTPU_INIT_ARGS", "--nohugepage_text"),
             ("TPU_LOG_DIR", "disabled"),
             ("ALLOW_MULTIPLE_LIBTPU_LOAD", "1"),
         ]);
