@@ -3,6 +3,7 @@
 mod commands;
 mod device_args;
 mod output;
+mod source_args;
 mod terminal;
 
 use std::process::ExitCode;

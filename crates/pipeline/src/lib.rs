@@ -6,11 +6,17 @@ mod error;
 
 pub mod infeed;
 
+pub mod metrics;
+
 pub mod progress;
 
 pub mod schema;
 
+pub mod source;
+
 pub mod store;
+
+pub mod task;
 
 pub mod tokenize;
 

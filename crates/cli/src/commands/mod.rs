@@ -3,6 +3,7 @@
 mod doctor;
 mod estimate;
 mod plugin;
+mod tasks;
 
 use std::sync::Arc;
 
@@ -29,6 +30,8 @@ pub(crate) enum Command {
     /// List libtpu's estimate for each kernel of a StableHLO file
     #[command(hide = true)]
     Estimate(estimate::EstimateArgs),
+    /// List the built-in tasks, print one, or preview the text that a task makes of your data
+    Tasks(Box<tasks::Tasks>),
 }
 
 impl Command {
@@ -37,6 +40,7 @@ impl Command {
             Self::Doctor(args) => args.run(context),
             Self::Plugin(args) => args.run(context),
             Self::Estimate(args) => args.run(context),
+            Self::Tasks(command) => command.run(context),
         }
     }
 }

@@ -1,0 +1,170 @@
+//! The examples of one split.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use super::mapper::{Mapper, Rendered};
+use crate::progress::Sink;
+use crate::source::{At, Chunk, Chunks, Found, Place, Source, Unit, counted};
+use crate::{Error, Result};
+
+/// The inputs or the targets of an example.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content<'a> {
+    /// Text to tokenize.
+    Text {
+        /// All of it.
+        text: &'a str,
+        /// The bytes of the field that should lose its end if the whole is too long.
+        shorten: Option<Range<usize>>,
+    },
+    /// Token ids, as the file has them: unchecked, and with or without an end id.
+    Ids(&'a [u32]),
+}
+
+/// One example, valid until the next is read.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Example<'a> {
+    /// Absent from running text.
+    pub inputs: Option<Content<'a>>,
+    /// What the model should write.
+    pub targets: Content<'a>,
+    /// In an evaluation split, the answers that count as right. Token ids may come without any.
+    pub references: &'a [String],
+    /// In an evaluation split, equal for examples that are scored together.
+    pub group: Option<u64>,
+    /// Whether this is a piece of a document that goes on in the next example.
+    pub continues: bool,
+    /// Where it came from.
+    pub place: Place<'a>,
+}
+
+/// A record that gives no example, and leaves those around it readable.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BadRecord {
+    /// The failure to report if bad records are not to be skipped.
+    pub error: Error,
+    /// Where it is.
+    pub place: String,
+    /// What is wrong with it.
+    pub reason: String,
+    /// The record, if its format is text.
+    pub text: String,
+}
+
+/// What reading yields.
+#[derive(Clone, Debug)]
+pub enum Item<'a> {
+    /// An example.
+    Example(Example<'a>),
+    /// A record that gives none.
+    Bad(BadRecord),
+}
+
+/// Reads the examples of a split, a chunk at a time, on any number of threads.
+pub struct Reader {
+    split: String,
+    source: Source,
+    mapper: Arc<Mapper>,
+    evaluation: bool,
+    noticed: Mutex<Noticed>,
+}
+
+#[derive(Default)]
+struct Noticed {
+    filtered: u64,
+    empty: u64,
+    /// The file, the position and the slot.
+    first_empty: Option<(usize, At, usize)>,
+}
+
+impl Reader {
+    pub(super) fn new(split: &str, source: Source, mapper: Arc<Mapper>, evaluation: bool) -> Self {
+        Self { split: split.into(), source, mapper, evaluation, noticed: Mutex::default() }
+    }
+
+    /// The parts of the split, in source order. They depend on the data alone.
+    pub fn units(&self) -> &[Unit] {
+        self.source.units()
+    }
+
+    /// Reads and decompresses a unit. This is the only step that cannot be shared among threads.
+    pub fn chunks(&self, unit: &Unit) -> Result<Chunks> {
+        self.source.chunks(unit)
+    }
+
+    /// Parses a chunk, and hands over each of its examples and bad records in order.
+    pub fn read(&self, chunk: &Chunk, visit: &mut dyn FnMut(Item<'_>) -> Result<()>) -> Result<()> {
+        let (mut rendered, mut noticed) = (Rendered::default(), Noticed::default());
+        self.source.read(chunk, &mut |Found { at, raw, record }| {
+            let place = self.source.place(chunk.file, at);
+            let scene = record.and_then(|record| {
+                let mut scene = self.mapper.scene(record);
+                self.mapper.render(&mut scene, self.evaluation, &mut rendered).map(|()| scene)
+            });
+            let scene = match scene {
+                Ok(scene) => scene,
+                Err(error) if error.is_usage() => return Err(error),
+                Err(error) => return visit(Item::Bad(bad(error, place, raw))),
+            };
+            let (continues, references) = (scene.record.continues, rendered.references.as_slice());
+            noticed.filtered += u64::from(rendered.targets.as_slice().is_empty());
+            if let Some(slot) = scene.empty.filter(|_| !scene.record.is_piece) {
+                noticed.empty += 1;
+                noticed.first_empty.get_or_insert((chunk.file, at, slot));
+            }
+            rendered.targets.as_slice().iter().try_for_each(|target| {
+                let (inputs, targets) = self.mapper.contents(&rendered, target);
+                let group = rendered.group;
+                visit(Item::Example(Example {
+                    inputs,
+                    targets,
+                    references,
+                    group,
+                    continues,
+                    place,
+                }))
+            })
+        })?;
+        let mut all = self.noticed.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        all.filtered += noticed.filtered;
+        all.empty += noticed.empty;
+        all.first_empty = all.first_empty.into_iter().chain(noticed.first_empty).min();
+        Ok(())
+    }
+
+    /// Reports what was noticed in the chunks read so far: empty fields, and records that the task
+    /// does not train on.
+    pub fn finish(&self, sink: &dyn Sink) {
+        let mut noticed = self.noticed.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let (Noticed { filtered, empty, first_empty }, split) =
+            (std::mem::take(&mut *noticed), &self.split);
+        if filtered > 0 {
+            sink.note(&format!(
+                "{split}: the task's `train_if` leaves out {}",
+                counted(filtered, "record")
+            ));
+        }
+        if let Some((file, at, slot)) = first_empty {
+            let (place, field) = (self.source.place(file, at), self.mapper.field(slot));
+            let records = counted(empty, "record");
+            sink.warn(&format!(
+                "{place}: field `{field}` is empty; {split} keeps {records} with an empty field"
+            ));
+        }
+    }
+}
+
+fn bad(error: Error, place: Place<'_>, raw: &[u8]) -> BadRecord {
+    let fix = error.hint().unwrap_or("fix the record");
+    let hint =
+        format!("{fix}, or pass --on-bad-record skip to leave such records out and count them");
+    BadRecord {
+        place: place.to_string(),
+        reason: error.to_string(),
+        text: String::from_utf8_lossy(raw).into_owned(),
+        error: error.at(place).with_hint(hint),
+    }
+}
