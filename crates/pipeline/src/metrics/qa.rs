@@ -1,7 +1,7 @@
 //! Scoring of short answers: SQuAD's, and t5's for WSC.
 
 use super::{Answer, overlap, split_words};
-use crate::task::labels::truth;
+use crate::source::truth;
 
 /// The words of an answer, in lower case, without ASCII punctuation or articles.
 fn words(text: &str) -> Vec<String> {

@@ -66,6 +66,16 @@ impl fmt::Display for Place<'_> {
     }
 }
 
+/// Reads a yes or a no.
+pub(crate) fn truth(text: &str) -> Option<bool> {
+    let any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
+    match () {
+        () if any(&["true", "1", "yes", "t", "y", "1.0"]) => Some(true),
+        () if any(&["false", "0", "no", "f", "n", "0.0"]) => Some(false),
+        () => None,
+    }
+}
+
 fn count_newlines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }

@@ -1,17 +1,7 @@
 //! Label words, and the many ways in which files spell them.
 
-use crate::source::{excerpt, listed, same_name};
+use crate::source::{excerpt, listed, same_name, truth};
 use crate::{Error, Result};
-
-/// Reads a yes or a no.
-pub(crate) fn truth(text: &str) -> Option<bool> {
-    let any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
-    match () {
-        () if any(&["true", "1", "yes", "t", "y", "1.0"]) => Some(true),
-        () if any(&["false", "0", "no", "f", "n", "0.0"]) => Some(false),
-        () => None,
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Labels {

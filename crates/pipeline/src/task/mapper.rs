@@ -5,10 +5,10 @@ use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::file::Definition;
-use super::labels::{Labels, truth};
+use super::labels::Labels;
 use super::template::{Scene, Template};
 use super::{Content, Objective};
-use crate::source::{Record, Value, Wanted, excerpt, listed};
+use crate::source::{Record, Value, Wanted, excerpt, listed, truth};
 use crate::{Error, Result};
 
 /// The most fields that a task may read. The JSON reader keeps a bit for each.

@@ -7,7 +7,7 @@ mod builtin;
 mod data;
 mod file;
 mod filter;
-pub(crate) mod labels;
+mod labels;
 mod mapper;
 mod reader;
 mod template;
