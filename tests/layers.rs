@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// A module may use those in earlier layers, and no others.
 const PIPELINE: &[&[&str]] = &[
-    &["error", "progress"],
+    &["error", "progress", "random"],
     &["schema", "store"],
     &["pack", "source", "tokenize"],
     &["metrics"],

@@ -1,5 +1,7 @@
 //! The `tpuft` binary, driven as a user would. One test target, so that it links once.
 
+mod cache_content;
+mod caching;
 mod devices;
 mod layers;
 mod support;

@@ -1,5 +1,6 @@
 //! The `tpuft` command.
 
+mod cache_args;
 mod commands;
 mod device_args;
 mod output;

@@ -27,7 +27,7 @@ pub(crate) struct SourceArgs {
 
     /// Use the small sample that is built in (boolq)
     #[arg(long, conflicts_with_all = ["data", "data_dir", "parallel"], help_heading = DATA)]
-    sample: bool,
+    pub sample: bool,
 
     /// The inputs, with fields in braces: 'summarize: {article}'
     #[arg(long, value_name = "TEMPLATE", help_heading = DATA)]

@@ -8,7 +8,11 @@ pub mod infeed;
 
 pub mod metrics;
 
+mod pack;
+
 pub mod progress;
+
+mod random;
 
 pub mod schema;
 

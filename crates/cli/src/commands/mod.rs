@@ -1,5 +1,6 @@
 //! The subcommands, a file each.
 
+mod cache_tasks;
 mod doctor;
 mod estimate;
 mod plugin;
@@ -11,6 +12,7 @@ use clap::Subcommand;
 use tpuft_pipeline::Result;
 use tpuft_pipeline::progress::Sink;
 
+use crate::cache_args::CacheArgs;
 use crate::output::Output;
 
 /// What every command reports through.
@@ -23,6 +25,8 @@ pub(crate) struct Context {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Tokenize and pack a task's data into a cache
+    CacheTasks(Box<CacheArgs>),
     /// Check devices, plugins and storage
     Doctor(doctor::DoctorArgs),
     /// Manage the PJRT plugins that drive devices
@@ -37,6 +41,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         match self {
+            Self::CacheTasks(args) => cache_tasks::run(&args, context),
             Self::Doctor(args) => args.run(context),
             Self::Plugin(args) => args.run(context),
             Self::Estimate(args) => args.run(context),

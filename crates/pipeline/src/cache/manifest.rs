@@ -2,6 +2,7 @@
 //! promise that these types keep.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,7 @@ pub(super) const MAX_LENGTH: usize = 1 << 20;
 
 /// What to do about any damage to a cache.
 pub(super) const REBUILD: &str =
-    "the cache is damaged: restore it, or build it again with `tpuft cache-tasks --overwrite`";
+    "the cache is damaged: restore it, or run its `tpuft cache-tasks` again with --overwrite";
 
 /// How the blocks of a shard are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +40,7 @@ pub(crate) struct Manifest {
     pub format_version: u32,
     pub fingerprint: String,
     /// All that the fingerprint is a hash of, so that a later build can say what changed.
-    pub recipe: BTreeMap<String, serde_json::Value>,
+    pub recipe: BTreeMap<String, String>,
     /// Whether the data is a task's built-in sample.
     pub sample: bool,
     pub model: String,
@@ -116,9 +117,15 @@ impl Checksum {
     }
 }
 
+impl fmt::Display for Checksum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
 impl Serialize for Checksum {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{:016x}", self.0))
+        serializer.collect_str(self)
     }
 }
 
@@ -205,6 +212,11 @@ impl SplitEntry {
             && self.buckets.iter().all(bucket_fits)
             && self.shards.iter().all(shard_is_whole)
     }
+}
+
+/// The file, beside the manifest, that lists the records which were left out of a split.
+pub(super) fn rejects_file(split: &str) -> String {
+    format!("{split}-rejects.jsonl")
 }
 
 /// Whether `name` can only mean a child of the folder that it is joined to.

@@ -1,20 +1,23 @@
 //! Finding and opening caches.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rayon::prelude::*;
 
 use super::manifest::{Checksum, Compression, MANIFEST, Manifest, REBUILD, is_file_name};
 use super::{Split, current};
 use crate::schema::{Feature, Objective};
 use crate::store::Location;
+use crate::tokenize::Tokenizer;
 use crate::{Error, Result};
 
 /// One finished build of a task. It never changes, and cloning is cheap.
 #[derive(Clone, Debug)]
 pub struct Cache(Arc<Inner>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Inner {
     name: String,
     folder: Location,
@@ -46,13 +49,13 @@ impl Cache {
     /// Like [`Self::open`], but gives `None` if no folder has a cache of this name.
     pub fn try_open(cache_dirs: &[Location], name: &str) -> Result<Option<Self>> {
         for root in roots(cache_dirs, name) {
-            if let Some(fingerprint) = current::read(&root)? {
-                let folder = root.join(&fingerprint);
+            if let Some(pointer) = current::read(&root)? {
+                let folder = root.join(&pointer.fingerprint);
                 let cache = Self::at(&folder, name)?.ok_or_else(|| {
                     Error::new(format!("{}: no such file", folder.join(MANIFEST)))
                         .with_hint(REBUILD)
                 })?;
-                return Ok(Some(cache));
+                return Ok(Some(cache.for_model(&pointer.model)));
             }
         }
         Ok(None)
@@ -82,6 +85,28 @@ impl Cache {
         }))
     }
 
+    pub(super) fn for_model(mut self, model: &str) -> Self {
+        Arc::make_mut(&mut self.0).manifest.model = model.into();
+        self
+    }
+
+    pub(super) fn recipe(&self) -> &BTreeMap<String, String> {
+        &self.0.manifest.recipe
+    }
+
+    /// Checks that no file is missing or cut short, and on a local disk that no block is damaged.
+    pub(super) fn check(&self) -> Result<()> {
+        self.tokenizer_file()?;
+        for split in self.splits() {
+            split.check_files()?;
+            if self.location().as_local().is_some() {
+                let blocks = (0..split.blocks().len()).into_par_iter();
+                blocks.try_for_each(|block| split.check(block, &split.fetch(block)?))?;
+            }
+        }
+        Ok(())
+    }
+
     /// The name that `--task` finds it by.
     pub fn name(&self) -> &str {
         &self.0.name
@@ -97,7 +122,7 @@ impl Cache {
         &self.0.manifest.fingerprint
     }
 
-    /// The model whose tokenizer made it, as the user named it.
+    /// The model that it was made for: a hub id or a folder.
     pub fn model(&self) -> &str {
         &self.0.manifest.model
     }
@@ -107,7 +132,13 @@ impl Cache {
         self.0.manifest.sample
     }
 
-    /// The name and content of the tokenizer's file, of which the cache keeps a copy.
+    /// The tokenizer that made it. Each call loads it anew, from the cache's own copy.
+    pub fn tokenizer(&self) -> Result<Tokenizer> {
+        let (name, bytes) = self.tokenizer_file()?;
+        Tokenizer::from_file(name, bytes)
+    }
+
+    /// The name and content of the tokenizer's file.
     pub fn tokenizer_file(&self) -> Result<(&str, Bytes)> {
         let entry = &self.0.manifest.tokenizer;
         let place = self.0.folder.join(&entry.file);

@@ -169,6 +169,13 @@ impl Split {
         self.0.shards.iter().try_for_each(|shard| shard.open().map(drop))
     }
 
+    pub(super) fn check(&self, block: usize, bytes: &[u8]) -> Result<()> {
+        if Checksum::of(bytes) == self.0.blocks[block].entry.2 {
+            return Ok(());
+        }
+        Err(self.damage(block, "fails its checksum"))
+    }
+
     fn damage(&self, block: usize, what: &str) -> Error {
         let info = &self.0.blocks[block];
         let shard = &self.0.shards[info.shard as usize];
@@ -205,9 +212,7 @@ impl BlockReader {
     pub fn decode(&mut self, block: usize, bytes: &Bytes) -> Result<Block> {
         let split = &self.split.0;
         let info = &split.blocks[block];
-        if Checksum::of(bytes) != info.entry.2 {
-            return Err(self.split.damage(block, "fails its checksum"));
-        }
+        self.split.check(block, bytes)?;
         let expected = Expected {
             rows: info.rows(),
             features: &split.features,

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::manifest::{Checksum, FORMAT_VERSION, Manifest, SplitEntry, TokenizerFile};
 use super::writer::{Extras, Segment, ShardWriter, column_positions};
-use super::{Cache, Compression, Statistics, current};
+use super::{Cache, Compression, Split, Statistics, current};
+use crate::Result;
 use crate::schema::{Element, Feature, Objective};
 use crate::store::Location;
 
@@ -89,7 +90,7 @@ impl Draft {
             splits: vec![split],
         };
         manifest.write(&folder).unwrap();
-        current::select(&cache_dir.join(name), &fingerprint).unwrap();
+        current::select(&cache_dir.join(name), &fingerprint, "test").unwrap();
         Cache::open(std::slice::from_ref(cache_dir), name).unwrap()
     }
 
@@ -108,4 +109,24 @@ impl Draft {
             group: example.group,
         });
     }
+}
+
+/// Every row of a split whose features are ids.
+pub(crate) fn read_rows(split: &Split) -> Result<Vec<Row>> {
+    let (mut reader, mut rows) = (split.reader(), Vec::new());
+    for block in 0..split.blocks().len() {
+        let block = reader.read(block)?;
+        let example = |segment: usize| Example {
+            index: block.index(segment),
+            ids: (0..split.features().len())
+                .map(|n| block.feature(n).values(segment..segment + 1).to_ids().unwrap())
+                .collect(),
+            loss_start: block.loss_start(segment) as u32,
+            offset: block.offset(segment),
+            references: block.references(segment).map(String::from).collect(),
+            group: block.group(segment),
+        };
+        rows.extend((0..block.rows()).map(|row| block.segments(row).map(example).collect()));
+    }
+    Ok(rows)
 }

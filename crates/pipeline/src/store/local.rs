@@ -79,45 +79,55 @@ pub(super) enum IfExists {
 }
 
 /// Writes beside the target and then links it into place. Says whether it was written.
-pub(super) fn write(path: &Path, bytes: &[u8], if_exists: IfExists) -> Result<bool> {
+pub(super) fn write(
+    path: &Path,
+    pieces: impl IntoIterator<Item = Result<impl AsRef<[u8]>>>,
+    if_exists: IfExists,
+) -> Result<bool> {
     let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let attempt = || -> io::Result<bool> {
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new()
-            .prefix(PARTIAL)
-            .permissions(fs::Permissions::from_mode(0o666))
-            .tempfile_in(folder)?;
-        file.as_file_mut().write_all(bytes)?;
-        file.as_file().sync_data()?;
-        let placed = match if_exists {
-            IfExists::Replace => file.persist(path),
-            IfExists::Keep => file.persist_noclobber(path),
-        };
-        match placed {
-            Ok(_) => fs::File::open(folder)?.sync_all().map(|()| true),
-            Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            Err(failed) => Err(failed.error),
-        }
+    let failed = |error| failure("write", path, error);
+    fs::create_dir_all(folder).map_err(failed)?;
+    let mut file = tempfile::Builder::new()
+        .prefix(PARTIAL)
+        .permissions(fs::Permissions::from_mode(0o666))
+        .tempfile_in(folder)
+        .map_err(failed)?;
+    for piece in pieces {
+        file.as_file_mut().write_all(piece?.as_ref()).map_err(failed)?;
+    }
+    file.as_file().sync_data().map_err(failed)?;
+    let placed = match if_exists {
+        IfExists::Replace => file.persist(path),
+        IfExists::Keep => file.persist_noclobber(path),
     };
-    attempt().map_err(|error| failure("write", path, error))
+    match placed {
+        Ok(_) => fs::File::open(folder).and_then(|f| f.sync_all()).map(|()| true).map_err(failed),
+        Err(refusal) if refusal.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        Err(refusal) => Err(failed(refusal.error)),
+    }
+}
+
+pub(super) fn sweep(path: &Path) -> Result<()> {
+    let mut partial = names(path)?.into_iter().filter(|name| name.starts_with(PARTIAL));
+    partial.try_for_each(|name| delete(&path.join(name)))
 }
 
 pub(super) fn list(path: &Path) -> Result<Vec<Entry>> {
-    let children = match fs::read_dir(path) {
-        Ok(children) => children,
-        Err(error) if is_absent(&error) => return Ok(Vec::new()),
-        Err(error) => return Err(failure("list", path, error)),
-    };
-    let mut entries = Vec::new();
-    for child in children {
-        let child = child.map_err(|error| failure("list", path, error))?;
-        let name = child.file_name().to_string_lossy().into_owned();
-        if !name.starts_with(PARTIAL) {
-            entries.push(Entry { name, is_folder: child.path().is_dir() });
+    let whole = names(path)?.into_iter().filter(|name| !name.starts_with(PARTIAL));
+    Ok(whole.map(|name| Entry { is_folder: path.join(&name).is_dir(), name }).collect())
+}
+
+fn names(path: &Path) -> Result<Vec<String>> {
+    let name = |child: io::Result<fs::DirEntry>| Ok(child?.file_name().to_string_lossy().into());
+    match fs::read_dir(path).and_then(|children| children.map(name).collect::<io::Result<Vec<_>>>())
+    {
+        Ok(mut names) => {
+            names.sort();
+            Ok(names)
         }
+        Err(error) if is_absent(&error) => Ok(Vec::new()),
+        Err(error) => Err(failure("list", path, error)),
     }
-    entries.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(entries)
 }
 
 pub(super) fn delete(path: &Path) -> Result<()> {

@@ -82,18 +82,32 @@ impl Location {
 
     /// Writes an object durably, replacing any of the same name. Readers see all of it or none.
     pub fn put(&self, bytes: &[u8]) -> Result<()> {
-        local::write(&self.0, bytes, local::IfExists::Replace).map(drop)
+        self.put_all([Ok(bytes)])
+    }
+
+    /// Like [`Self::put`], for an object too large to hold in memory. If a piece fails, nothing is
+    /// written.
+    pub fn put_all(
+        &self,
+        pieces: impl IntoIterator<Item = Result<impl AsRef<[u8]>>>,
+    ) -> Result<()> {
+        local::write(&self.0, pieces, local::IfExists::Replace).map(drop)
     }
 
     /// Writes an object only if there is none of this name, and says whether it did. Of several
     /// writers that race, exactly one gets `true`.
     pub fn create(&self, bytes: &[u8]) -> Result<bool> {
-        local::write(&self.0, bytes, local::IfExists::Keep)
+        local::write(&self.0, [Ok(bytes)], local::IfExists::Keep)
     }
 
     /// The children of a folder, sorted by name. A missing folder has none.
     pub fn list(&self) -> Result<Vec<Entry>> {
         local::list(&self.0)
+    }
+
+    /// Frees what killed writers left behind in a folder. A write that is under way there fails.
+    pub fn sweep(&self) -> Result<()> {
+        local::sweep(&self.0)
     }
 
     /// Deletes an object, or a folder with all that it holds. Deleting nothing succeeds.

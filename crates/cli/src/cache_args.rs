@@ -1,0 +1,260 @@
+//! The flags that find a cache, and those that build one.
+
+use std::num::NonZeroUsize;
+
+use clap::{Args, ValueEnum};
+use tpuft_pipeline::cache::{self, Built, Cache, Compression, Length, Request, Summary, Truncate};
+use tpuft_pipeline::infeed::{Dataset, Mixture};
+use tpuft_pipeline::store::Location;
+use tpuft_pipeline::store::hub::ModelFiles;
+use tpuft_pipeline::{Error, Result, task};
+
+use crate::commands::Context;
+use crate::source_args::SourceArgs;
+
+const DEFAULT_MODEL: &str = "google-t5/t5-small";
+
+/// Which cache to read.
+#[derive(Args)]
+pub(crate) struct CacheChoice {
+    /// A built-in task, a task's or a mixture's file, or a cache's name; several with commas
+    #[arg(long = "task", visible_alias = "tasks", value_name = "NAME", value_delimiter = ',')]
+    tasks: Vec<String>,
+
+    /// The folder of caches
+    #[arg(
+        long,
+        visible_alias = "output_cache_dir",
+        env = "TPUFT_CACHE_DIR",
+        value_name = "DIR",
+        default_value = "tpuft-cache"
+    )]
+    cache_dir: String,
+
+    /// More folders to look for caches in. Nothing is written to them
+    #[arg(
+        long,
+        visible_alias = "additional_task_cache_dirs",
+        value_name = "DIRS",
+        value_delimiter = ','
+    )]
+    additional_cache_dirs: Vec<String>,
+}
+
+impl CacheChoice {
+    /// The folders to look in, in order. Builds go in the first.
+    pub(crate) fn dirs(&self) -> Result<Vec<Location>> {
+        let dirs = [&self.cache_dir].into_iter().chain(&self.additional_cache_dirs);
+        dirs.map(|dir| Location::parse(dir)).collect()
+    }
+
+    /// Whether `--task` was given.
+    pub(crate) fn is_given(&self) -> bool {
+        !self.tasks.is_empty()
+    }
+
+    /// Opens what `--task` names: a cache, several, or a mixture's members. Without it, opens the
+    /// only cache that there is.
+    pub(crate) fn dataset(&self) -> Result<Dataset> {
+        let dirs = self.dirs()?;
+        if !self.is_given() {
+            return Dataset::new(only_cache(&dirs)?);
+        }
+        // A cache may have been given a name that is also the alias of a task.
+        let open = |spec: &String| match Cache::try_open(&dirs, spec)? {
+            Some(cache) => Ok(cache),
+            None => Cache::open(&dirs, &task::cache_name(spec)),
+        };
+        let mixture = Mixture::select(&self.tasks)?;
+        Dataset::mix(&mixture, mixture.tasks().iter().map(open).collect::<Result<_>>()?)
+    }
+}
+
+/// The one cache in `dirs`. A sample counts only when there is nothing else.
+fn only_cache(dirs: &[Location]) -> Result<Cache> {
+    let mut names = dirs.iter().map(cache::list).collect::<Result<Vec<_>>>()?.concat();
+    names.sort();
+    names.dedup();
+    let is_real = |name: &&String| !Cache::open(dirs, name).is_ok_and(|cache| cache.is_sample());
+    let real: Vec<_> = names.iter().filter(|name| names.len() == 1 || is_real(name)).collect();
+    match (&real[..], names.first()) {
+        ([name], _) => Cache::open(dirs, name),
+        (_, None) => Err(Error::new(format!("there is no cache in {}", dirs[0])).with_hint(
+            "build one with `tpuft cache-tasks --task boolq`, or pass the --cache-dir that has one",
+        )),
+        (_, Some(first)) => {
+            Err(Error::usage(format!("there are several caches: {}", names.join(", ")))
+                .with_hint(format!("choose one, as in --task {first}")))
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TruncateFlag {
+    /// Shorten the field that the task names, such as a passage
+    Field,
+    /// Cut off the end, as t5 does
+    Tail,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CompressionFlag {
+    /// About two thirds of the size
+    Zstd,
+    /// Read with no decoding
+    None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OnBadRecord {
+    /// Stop, and say where the record is
+    Fail,
+    /// Leave it out, count it, and write it to a rejects file
+    Skip,
+}
+
+/// What to build.
+#[derive(Args)]
+pub(crate) struct CacheArgs {
+    #[command(flatten)]
+    pub choice: CacheChoice,
+
+    /// The name of the cache [default: the task's]
+    #[arg(long)]
+    name: Option<String>,
+
+    /// A hub id or a folder. A cache uses the model's tokenizer [default: google-t5/t5-small]
+    #[arg(long, value_name = "ID|DIR")]
+    pub model: Option<String>,
+
+    /// Tokens of inputs in a row [default: the task's, or auto]
+    #[arg(long, value_name = "N|auto")]
+    inputs_length: Option<Length>,
+
+    /// Tokens of targets in a row [default: the task's, or auto]
+    #[arg(long, value_name = "N|auto")]
+    targets_length: Option<Length>,
+
+    /// Where an over-long example is cut [default: field]
+    #[arg(long)]
+    truncate: Option<TruncateFlag>,
+
+    /// How shards are stored [default: zstd]
+    #[arg(long)]
+    compression: Option<CompressionFlag>,
+
+    /// What to do about a malformed record [default: fail]
+    #[arg(long)]
+    on_bad_record: Option<OnBadRecord>,
+
+    /// Threads for the data [default: one per core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+
+    /// Build again even if the cache is up to date
+    #[arg(long)]
+    overwrite: bool,
+
+    /// Delete the cache's earlier builds. A run that uses one of them cannot go on
+    #[arg(long)]
+    pub prune: bool,
+
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+impl CacheArgs {
+    /// Builds the cache of each task, or finds that it is up to date.
+    pub(crate) fn build(&self, context: &Context) -> Result<Vec<Built>> {
+        if !self.choice.is_given() {
+            return Err(Error::usage("no task was named")
+                .with_hint("pass one, as in --task boolq; `tpuft tasks` lists them"));
+        }
+        // A mistake in the last task must not wait for the first to be built.
+        let mixture = Mixture::select(&self.choice.tasks)?;
+        let tasks = mixture.tasks().iter().map(|spec| self.source.task(spec));
+        let tasks = tasks.collect::<Result<Vec<_>>>()?;
+        let names: Vec<_> =
+            tasks.iter().map(|task| self.name.as_deref().unwrap_or(task.name())).collect();
+        if let Some(twice) = (1..names.len()).find(|&n| names[..n].contains(&names[n])) {
+            return Err(Error::usage(format!("two caches would be named {}", names[twice]))
+                .with_hint("build them one at a time, each with its own --name"));
+        }
+        let model = self.model.as_deref().unwrap_or(DEFAULT_MODEL);
+        let model = ModelFiles::locate(model, context.sink.clone())?;
+        let build = |(task, name): (_, &&str)| {
+            let built = cache::build(&self.request(task, name, &model)?, &*context.sink)?;
+            if self.prune {
+                self.prune_builds(name, context)?;
+            }
+            Ok(built)
+        };
+        tasks.iter().zip(&names).map(build).collect()
+    }
+
+    fn request<'a>(
+        &self,
+        task: &'a task::Task,
+        name: &str,
+        model: &'a ModelFiles,
+    ) -> Result<Request<'a>> {
+        let mut dirs = self.choice.dirs()?;
+        let mut request = Request::new(task, model, dirs.remove(0));
+        request.additional_dirs = dirs;
+        request.name = name.into();
+        request.inputs_length = self.inputs_length;
+        request.targets_length = self.targets_length;
+        request.truncate = match self.truncate {
+            None | Some(TruncateFlag::Field) => Truncate::Field,
+            Some(TruncateFlag::Tail) => Truncate::Tail,
+        };
+        request.compression = match self.compression {
+            None | Some(CompressionFlag::Zstd) => Compression::Zstd,
+            Some(CompressionFlag::None) => Compression::None,
+        };
+        request.skip_bad_records = matches!(self.on_bad_record, Some(OnBadRecord::Skip));
+        request.threads = self.threads;
+        request.overwrite = self.overwrite;
+        Ok(request)
+    }
+
+    /// Deletes the earlier builds of a cache, and gives their folders.
+    pub(crate) fn prune_builds(&self, name: &str, context: &Context) -> Result<Vec<Location>> {
+        let deleted = cache::prune(&self.choice.dirs()?[0], name)?;
+        deleted.iter().for_each(|folder| context.sink.note(&format!("deleted {folder}")));
+        Ok(deleted)
+    }
+
+    /// What to train on: the caches as they stand if `cached`, and otherwise brought up to date.
+    pub(crate) fn dataset(&self, cached: bool, context: &Context) -> Result<Dataset> {
+        if !cached {
+            let built = self.build(context)?;
+            built.iter().for_each(|built| context.sink.note(&describe(built)));
+            let caches = built.into_iter().map(|built| built.cache).collect();
+            return Dataset::mix(&Mixture::select(&self.choice.tasks)?, caches);
+        }
+        let unused = [
+            ("--inputs-length", self.inputs_length.is_some()),
+            ("--targets-length", self.targets_length.is_some()),
+            ("--truncate", self.truncate.is_some()),
+            ("--compression", self.compression.is_some()),
+            ("--on-bad-record", self.on_bad_record.is_some()),
+            ("--overwrite", self.overwrite),
+            ("--prune", self.prune),
+        ];
+        for (flag, _) in unused.into_iter().filter(|flag| flag.1) {
+            context.sink.warn(&format!("{flag} has no effect: --cached reads the cache as it is"));
+        }
+        let name = match (&self.name, &self.choice.tasks[..]) {
+            (Some(name), _) => name.clone(),
+            (None, [spec]) if self.source.sample => self.source.task(spec)?.name().into(),
+            (None, _) => return self.choice.dataset(),
+        };
+        Dataset::new(Cache::open(&self.choice.dirs()?, &name)?)
+    }
+}
+
+/// A cache's figures as a table, and whether it had to be built.
+pub(crate) fn describe(built: &Built) -> String {
+    format!("{} {}", if built.reused { "reused" } else { "built" }, Summary::of(&built.cache))
+}

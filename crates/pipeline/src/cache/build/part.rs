@@ -1,0 +1,155 @@
+//! A part: the records of a stretch of the source, dealt into slots.
+//!
+//! The record at place `n` of a split belongs in slot `n * STRIDE % SLOTS`, and a partition is a
+//! range of slots. A part is written before the number of records ahead of it is known, so it deals
+//! from its own first record, and is read back with its slots rotated. The slot of a record thus
+//! owes nothing to how the source was cut up, nor to what the record holds: a file gives the same
+//! shards in any format or encoding, and a million copies of one line spread over them all.
+//!
+//! One object holds a table of each slot's end and checksum, the records slot by slot, the rejected
+//! records as JSON Lines, the [`Receipt`], and the receipt's size.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::record::Record;
+use super::tally::Tally;
+use super::work::{Kept, Work};
+use crate::cache::manifest::to_json;
+use crate::{Error, Result};
+
+/// A prime, so that no short period in the source falls in step with the slots.
+pub(super) const SLOTS: usize = 4093;
+
+/// `SLOTS` over the golden ratio, which sends neighbours as far apart as can be.
+const STRIDE: u64 = 2530;
+
+/// A slot's end and checksum. Entry 0 is all zeros, and stands for the start of the first slot.
+type Entry = [u32; 2];
+
+const TABLE_BYTES: usize = (SLOTS + 1) * size_of::<Entry>();
+
+/// The memory that packing takes for each record, beside the record itself.
+const RECORD_OVERHEAD: u64 = 72;
+
+fn slot(place: u64) -> usize {
+    (place % SLOTS as u64 * STRIDE % SLOTS as u64) as usize
+}
+
+/// What the second pass and a resumed build need to know of a part.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Part {
+    pub name: String,
+    /// How many chunks of its job it covers, and how many bytes of the source those are.
+    pub chunks: usize,
+    pub source_bytes: u64,
+    /// Whether its job ends with it.
+    pub last: bool,
+    pub records: u64,
+    pub record_bytes: usize,
+    pub reject_bytes: usize,
+    /// How many examples end in it.
+    pub examples: u64,
+    /// Whether the first of those has an unknown character within this part.
+    pub first_unknown: bool,
+    /// The document that goes on in the next part, as far as this one holds it.
+    pub open: OpenDocument,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct OpenDocument {
+    pub tokens: u64,
+    pub unknown: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub part: Part,
+    pub tally: Tally,
+}
+
+/// Lays out a part, from its records in source order.
+pub(super) fn assemble(records: &[u8], rejects: &[u8], receipt: &Receipt) -> Vec<u8> {
+    let dealt = || (0..).map(slot).zip(Record::all(records).map(|record| record.1));
+    let mut sizes = vec![0; SLOTS];
+    dealt().for_each(|(slot, record)| sizes[slot] += record.len());
+    let start_of = |end: &mut usize, size: &usize| Some(std::mem::replace(end, *end + size));
+    let mut cursors: Vec<_> = sizes.iter().scan(0, start_of).collect();
+
+    let receipt = to_json(receipt);
+    let tail = [rejects, &receipt, &(receipt.len() as u32).to_le_bytes()].concat();
+    let mut out = vec![0; TABLE_BYTES + records.len() + tail.len()];
+    let (table, body) = out.split_at_mut(TABLE_BYTES);
+    for (slot, record) in dealt() {
+        body[cursors[slot]..][..record.len()].copy_from_slice(record);
+        cursors[slot] += record.len();
+    }
+    let entries = table.chunks_exact_mut(size_of::<Entry>()).skip(1);
+    for ((entry, end), size) in entries.zip(cursors).zip(sizes) {
+        let value: Entry = [end as u32, xxh3_64(&body[end - size..end]) as u32];
+        entry.copy_from_slice(bytemuck::cast_slice(&value));
+    }
+    body[records.len()..].copy_from_slice(&tail);
+    out
+}
+
+impl Receipt {
+    /// The receipt of a part that an earlier build finished. One that cannot be read is as good
+    /// as none: the part is made again.
+    pub(super) fn find(work: &Work, name: &str) -> Result<Option<Self>> {
+        let Some(object) = work.try_open(name)? else { return Ok(None) };
+        let Some(end) = object.size().checked_sub(size_of::<u32>()) else { return Ok(None) };
+        let size: u32 = bytemuck::pod_read_unaligned(&object.read(end..object.size())?);
+        let Some(start) = end.checked_sub(size as usize) else { return Ok(None) };
+        Ok(serde_json::from_slice(&object.read(start..end)?).ok())
+    }
+}
+
+impl Part {
+    /// The memory that packing all of its records would take.
+    pub(super) fn weight(&self) -> u64 {
+        self.record_bytes as u64 + self.records * RECORD_OVERHEAD
+    }
+
+    pub(super) fn rejects(&self, work: &Work) -> Result<Bytes> {
+        let start = TABLE_BYTES + self.record_bytes;
+        work.open(&self.name)?.read(start..start + self.reject_bytes)
+    }
+
+    /// Its records in `slots`, given how many records of the split come before its own.
+    pub(super) fn read(&self, work: &Work, slots: Range<usize>, before: u64) -> Result<Vec<Bytes>> {
+        let object = work.open(&self.name)?;
+        let start = (slots.start + SLOTS - slot(before)) % SLOTS;
+        let end = start + slots.len();
+        let ranges = [start..end.min(SLOTS), 0..end.saturating_sub(SLOTS)];
+        let read = |slots| match self.read_slots(&object, slots)? {
+            Some(records) => Ok(records),
+            None => {
+                let place = work.location(&self.name);
+                place.delete()?;
+                Err(Error::new(format!("{place}: the file was damaged, and is now deleted"))
+                    .with_hint("run the command again, which makes it anew"))
+            }
+        };
+        ranges.into_iter().filter(|slots| !slots.is_empty()).map(read).collect()
+    }
+
+    fn read_slots(&self, object: &Kept, slots: Range<usize>) -> Result<Option<Bytes>> {
+        let size = size_of::<Entry>();
+        let table = object.read(slots.start * size..(slots.end + 1) * size)?;
+        let table: Vec<Entry> = table.chunks(size).map(bytemuck::pod_read_unaligned).collect();
+        let (start, end) = (table[0][0] as usize, table[slots.len()][0] as usize);
+        if !table.is_sorted_by_key(|entry| entry[0]) || end > self.record_bytes {
+            return Ok(None);
+        }
+        let records = object.read(TABLE_BYTES + start..TABLE_BYTES + end)?;
+        let is_whole = |pair: &[Entry]| {
+            let slot = &records[pair[0][0] as usize - start..pair[1][0] as usize - start];
+            xxh3_64(slot) as u32 == pair[1][1]
+        };
+        Ok(table.windows(2).all(is_whole).then_some(records))
+    }
+}

@@ -1,0 +1,276 @@
+//! Bin packing over one length per feature.
+//!
+//! A row opens with the largest item left, is filled with items drawn at random, and is closed by
+//! the one or two items that fill its scarcest feature exactly. Drawing at random keeps each row a
+//! fair sample of the data: taking items by size would sort them into rows by length, and so often
+//! by label. It also leaves a spread of lengths for closing the later rows.
+//!
+//! The time taken is linear in the padded size of the result, and memory in the number of items.
+
+use std::cmp::Reverse;
+
+use crate::random::Random;
+
+/// How many items are tried for one place before the best so far is taken.
+const TRIES: usize = 8;
+
+/// A row is closed once its room is at most this many items of mean length.
+const CLOSING_ITEMS: u64 = 3;
+
+/// Items, by their position in the input, arranged in rows.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Rows {
+    items: Vec<u32>,
+    /// Where each row starts in `items`, and last where the final one ends.
+    bounds: Vec<u32>,
+}
+
+impl Rows {
+    pub(crate) fn len(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    pub(crate) fn row(&self, row: usize) -> &[u32] {
+        &self.items[self.bounds[row] as usize..self.bounds[row + 1] as usize]
+    }
+}
+
+/// Puts every item in exactly one row. `lengths` has each item's length in each feature, item
+/// after item, and none may exceed the feature's entry in `capacity`.
+pub(crate) fn pack(lengths: &[u32], capacity: &[u32], random: &mut Random) -> Rows {
+    let mut packer = Packer::new(lengths, capacity, random);
+    let count = packer.left.len() as u32;
+    let mut openers: Vec<_> = (0..count).map(|item| (Reverse(packer.size(item)), item)).collect();
+    openers.sort_unstable();
+    let mut bounds = vec![0];
+    for (_, opener) in openers {
+        if packer.places[opener as usize].is_some() {
+            packer.room.copy_from_slice(capacity);
+            packer.take(opener);
+            while let Some(item) = packer.choose() {
+                packer.take(item);
+            }
+            bounds.push(packer.packed.len() as u32);
+        }
+    }
+    Rows { items: packer.packed, bounds }
+}
+
+/// Where an item that is not yet packed can be found, so that removing it takes constant time.
+#[derive(Clone, Copy)]
+struct Place {
+    in_left: u32,
+    in_length: u32,
+}
+
+struct Packer<'a> {
+    lengths: &'a [u32],
+    capacity: &'a [u32],
+    random: &'a mut Random,
+    /// The feature that needs the most rows.
+    scarce: usize,
+    /// The items not yet packed: all together, and by their length in the scarce feature.
+    left: Vec<u32>,
+    by_length: Vec<Vec<u32>>,
+    places: Vec<Option<Place>>,
+    /// The total length of `left` in each feature.
+    totals: Vec<u64>,
+    /// What the open row still holds of each feature.
+    room: Vec<u32>,
+    packed: Vec<u32>,
+}
+
+impl<'a> Packer<'a> {
+    fn new(lengths: &'a [u32], capacity: &'a [u32], random: &'a mut Random) -> Self {
+        let column = |feature: usize| lengths.iter().skip(feature).step_by(capacity.len());
+        let features = 0..capacity.len();
+        let totals: Vec<u64> =
+            features.clone().map(|f| column(f).map(|&length| u64::from(length)).sum()).collect();
+        let rows_needed = |&f: &usize| (totals[f] << 8) / u64::from(capacity[f]);
+        let scarce = features.max_by_key(rows_needed).expect("there is a feature");
+        let longest = column(scarce).max().map_or(0, |&length| length as usize);
+        let mut by_length = vec![Vec::new(); longest + 1];
+        let place = |(item, &length): (u32, &u32)| {
+            let peers: &mut Vec<u32> = &mut by_length[length as usize];
+            peers.push(item);
+            Some(Place { in_left: item, in_length: peers.len() as u32 - 1 })
+        };
+        let places: Vec<_> = (0..).zip(column(scarce)).map(place).collect();
+        let (left, packed) = ((0..places.len() as u32).collect(), Vec::with_capacity(places.len()));
+        let room = capacity.to_vec();
+        Self { lengths, capacity, random, scarce, left, by_length, places, totals, room, packed }
+    }
+
+    fn lengths(&self, item: u32) -> &'a [u32] {
+        &self.lengths[item as usize * self.capacity.len()..][..self.capacity.len()]
+    }
+
+    /// The largest share of a row that an item takes in any feature, in fixed point.
+    fn size(&self, item: u32) -> u32 {
+        let share = |(&length, &all): (&u32, &u32)| (u64::from(length) << 24) / u64::from(all);
+        self.lengths(item).iter().zip(self.capacity).map(share).max().unwrap_or(0) as u32
+    }
+
+    fn take(&mut self, item: u32) {
+        let lengths = self.lengths(item);
+        for ((room, total), &length) in self.room.iter_mut().zip(&mut self.totals).zip(lengths) {
+            *room = room.checked_sub(length).expect("no item is longer than a row");
+            *total -= u64::from(length);
+        }
+        let place = self.places[item as usize].take().expect("an item is packed once");
+        if let Some(moved) = remove(&mut self.left, place.in_left, &mut self.places) {
+            moved.in_left = place.in_left;
+        }
+        let peers = &mut self.by_length[lengths[self.scarce] as usize];
+        if let Some(moved) = remove(peers, place.in_length, &mut self.places) {
+            moved.in_length = place.in_length;
+        }
+        self.packed.push(item);
+    }
+
+    /// The next item for the open row, or `None` if it is as full as it gets.
+    fn choose(&mut self) -> Option<u32> {
+        if self.left.is_empty() {
+            return None;
+        }
+        let room = self.room[self.scarce] as usize;
+        let start = self.random.next();
+        let far_from_full =
+            room as u64 * self.left.len() as u64 > CLOSING_ITEMS * self.totals[self.scarce];
+        if far_from_full && let Some(item) = self.best_of(&self.left, start) {
+            return Some(item);
+        }
+        let of_length = |length: usize| self.best_of(self.by_length.get(length)?, start);
+        let longest = room.min(self.by_length.len() - 1);
+        of_length(room)
+            .or_else(|| of_length(self.longer_of_pair(room)?))
+            .or_else(|| self.best_of(&self.left, start).filter(|&item| self.leaves_room(item)))
+            .or_else(|| (0..=longest).rev().find_map(of_length))
+    }
+
+    /// Of the two lengths that add up to `room` and are most plentiful, the longer.
+    fn longer_of_pair(&self, room: usize) -> Option<usize> {
+        let count = |length: usize| self.by_length[length].len();
+        let pairs = |long: usize| match room - long {
+            short if short == long => count(long) / 2,
+            short => count(long).min(count(short)),
+        };
+        let lengths = room.div_ceil(2)..room.min(self.by_length.len());
+        lengths.map(|long| (pairs(long), long)).max().filter(|best| best.0 > 0).map(|best| best.1)
+    }
+
+    /// Whether an item of mean length would still fit after this one.
+    fn leaves_room(&self, item: u32) -> bool {
+        let after = self.room[self.scarce] - self.lengths(item)[self.scarce];
+        u64::from(after) * self.left.len() as u64 >= self.totals[self.scarce]
+    }
+
+    /// Tries a few of `items`, from a place set by the random number `start`. Gives the first that
+    /// fits without strain, or else the one that fits with the least.
+    fn best_of(&self, items: &[u32], start: u64) -> Option<u32> {
+        let (before, after) = items.split_at(Random::scale(start, items.len()));
+        let mut best: Option<(f32, u32)> = None;
+        for &item in after.iter().chain(before).take(TRIES) {
+            match self.strain(item) {
+                Some(strain) if strain <= 0.0 => return Some(item),
+                Some(strain) if best.is_none_or(|best| strain < best.0) => {
+                    best = Some((strain, item));
+                }
+                _ => {}
+            }
+        }
+        best.map(|best| best.1)
+    }
+
+    /// How far the other features would fall short, as a share of a row, if this item were taken
+    /// and the scarce feature then filled with typical ones. `None` if it does not fit at all.
+    fn strain(&self, item: u32) -> Option<f32> {
+        let lengths = self.lengths(item);
+        let after = |feature: usize| self.room[feature].checked_sub(lengths[feature]);
+        let share_of_rest = after(self.scarce)? as f32 / self.totals[self.scarce].max(1) as f32;
+        let mut strain = 0.0_f32;
+        for feature in (0..lengths.len()).filter(|&feature| feature != self.scarce) {
+            let short = share_of_rest * self.totals[feature] as f32 - after(feature)? as f32;
+            strain = strain.max(short / self.capacity[feature] as f32);
+        }
+        Some(strain)
+    }
+}
+
+/// Removes the item at `position`, and gives the place of the item that was moved there.
+fn remove<'a>(
+    items: &mut Vec<u32>,
+    position: u32,
+    places: &'a mut [Option<Place>],
+) -> Option<&'a mut Place> {
+    items.swap_remove(position as usize);
+    places[*items.get(position as usize)? as usize].as_mut()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// The rows used, over the fewest that the total lengths allow.
+    fn excess(capacity: [u32; 2], mut draw: impl FnMut(&mut Random) -> [usize; 2]) -> f64 {
+        let mut random = Random::new(7);
+        let lengths: Vec<u32> = (0..8000).flat_map(|_| draw(&mut random)).map(|n| n as _).collect();
+        let bound = |f: usize| lengths.iter().skip(f).step_by(2).sum::<u32>().div_ceil(capacity[f]);
+        pack(&lengths, &capacity, &mut random).len() as f64 / f64::from(bound(0).max(bound(1)))
+    }
+
+    #[test]
+    fn rows_come_near_the_lower_bound() {
+        let skewed = |r: &mut Random, scale: usize| 1 + r.below(scale) * r.below(scale) / scale;
+        let classes = excess([512, 32], |r| [30 + skewed(r, 480), 2 + 2 * r.below(2)]);
+        assert!(classes < 1.003, "{classes}");
+        let scarce_targets = excess([512, 32], |r| [5 + r.below(20), 2 + skewed(r, 12)]);
+        assert!(scarce_targets < 1.003, "{scarce_targets}");
+        let translation = excess([128, 128], |r| [5 + skewed(r, 100); 2].map(|n| n + r.below(9)));
+        assert!(translation < 1.03, "{translation}");
+        let unrelated = excess([256, 64], |r| [skewed(r, 250), skewed(r, 62)]);
+        assert!(unrelated < 1.05, "{unrelated}");
+    }
+
+    #[test]
+    fn rows_mix_labels_that_differ_in_length() {
+        let lengths: Vec<u32> = (0..4000).flat_map(|n| [[20, 2], [23, 4]][n / 2000]).collect();
+        let rows = pack(&lengths, &[512, 128], &mut Random::new(1));
+        let mixed = |row: &[u32]| row.iter().any(|&n| n < 2000) && row.iter().any(|&n| n >= 2000);
+        let count = (0..rows.len()).filter(|&row| mixed(rows.row(row))).count();
+        assert!(count * 10 > rows.len() * 8, "{count} of {}", rows.len());
+    }
+
+    fn problems() -> impl Strategy<Value = (Vec<u32>, Vec<Vec<u32>>)> {
+        prop::collection::vec(1..70_u32, 1..4).prop_flat_map(|capacity| {
+            let item: Vec<_> = capacity.iter().map(|&most| 0..=most).collect();
+            (Just(capacity), prop::collection::vec(item, 0..200))
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn every_item_is_packed_once_and_no_row_is_overfull(
+            (capacity, items) in problems(),
+            seed: u64,
+        ) {
+            let rows = pack(&items.concat(), &capacity, &mut Random::new(seed));
+            for row in (0..rows.len()).map(|row| rows.row(row)) {
+                prop_assert!(!row.is_empty());
+                for (feature, &most) in capacity.iter().enumerate() {
+                    let used: u32 = row.iter().map(|&item| items[item as usize][feature]).sum();
+                    prop_assert!(used <= most);
+                }
+            }
+            let mut packed = rows.items.clone();
+            packed.sort_unstable();
+            prop_assert_eq!(packed, (0..items.len() as u32).collect::<Vec<_>>());
+            prop_assert_eq!(rows, pack(&items.concat(), &capacity, &mut Random::new(seed)));
+        }
+    }
+}
