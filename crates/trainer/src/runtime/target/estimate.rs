@@ -41,8 +41,16 @@ pub(super) struct Estimate {
 }
 
 /// Operations that only name memory.
-const FREE: [&str; 7] =
-    ["parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "after-all"];
+const FREE: &[&str] = &[
+    "ConcatBitcast",
+    "parameter",
+    "constant",
+    "tuple",
+    "get-tuple-element",
+    "bitcast",
+    "opt-barrier",
+    "after-all",
+];
 
 impl Estimate {
     pub(super) fn of(module: &Module) -> Option<Self> {
@@ -84,28 +92,35 @@ impl Estimate {
                 _ => {
                     let flops = || product_flops(module, scope.computation, instruction);
                     self.repeated_flops += if runs > 1 { (runs - 1) as f64 * flops() } else { 0.0 };
-                    self.kernels.extend(kernel(instruction, runs));
+                    self.kernels.extend(kernel(module, instruction, runs));
                 }
             }
         }
     }
 }
 
-fn kernel(instruction: &Instruction, runs: u64) -> Option<Kernel> {
+fn kernel(module: &Module, instruction: &Instruction, runs: u64) -> Option<Kernel> {
+    if let ("async-start", [wrapped]) =
+        (instruction.opcode, &module.callees(instruction, "calls")[..])
+    {
+        let inner = kernel(module, wrapped.root(), runs)?;
+        return Some(Kernel { kind: format!("{}-start", inner.kind), ..inner });
+    }
     let Instruction { name, shape, opcode, .. } = *instruction;
+    let kind = instruction.quoted_after("custom_call_target=").unwrap_or(opcode);
     let cycles = instruction.quoted_after("\"estimated_cycles\":").and_then(|n| n.parse().ok());
-    // The compiler writes 0, or the largest integer, where it has no estimate.
+    // 0 and the largest integer are placeholders, not estimates.
     let cycles = cycles.filter(|cycles| (1..i64::MAX as u64).contains(cycles));
     // An asynchronous operation counts once, at its start, and the scalar unit runs no kernels.
     let is_scalar = opcode != "fusion" && instruction.dims().is_some_and(|dims| dims.is_empty());
     let is_scalar = is_scalar && !shape.starts_with('(') && !opcode.starts_with("all-");
-    if cycles.is_none() && (FREE.contains(&opcode) || opcode.ends_with("-done") || is_scalar) {
+    if cycles.is_none() && (FREE.contains(&kind) || opcode.ends_with("-done") || is_scalar) {
         return None;
     }
     let layouts = shape.split(['{', '}']);
     Some(Kernel {
         name: name.into(),
-        kind: instruction.quoted_after("custom_call_target=").unwrap_or(opcode).into(),
+        kind: kind.into(),
         origin: instruction.quoted_after("op_name=").unwrap_or_default().into(),
         shape: layouts.step_by(2).collect(),
         runs,
