@@ -1,11 +1,8 @@
-# /// script
-# requires-python = ">=3.11,<3.14"
-# dependencies = ["transformers==4.57.*", "jax==0.6.2", "flax==0.10.7", "optax"]
-# ///
 """Writes the StableHLO of one training step of transformers' Flax T5.
 
-The step has bf16 activations, f32 parameters that it donates, `rbg` dropout and Adafactor. Flax T5
-cannot pack examples, so it has less masking to do than tpuft. No weights are loaded.
+The step has bf16 activations, f32 parameters that it donates, `rbg` dropout and Adafactor. It does
+less than tpuft's: it cannot pack examples, has no z-loss, and shares one attention dropout mask
+among all rows and heads. No weights are loaded.
 """
 
 import argparse
