@@ -210,7 +210,7 @@ fn builds_of_one_cache_at_once_do_no_harm() {
 #[test]
 fn the_flags_of_t5_work() {
     let sandbox = sandbox();
-    let task = "[splits]\ntrain = 'qa.tsv'\n";
+    let task = "extends = 'text2text'\n[data]\ntrain = 'qa.tsv'\n";
     sandbox.write("a.toml", task);
     sandbox.write("b.toml", task);
     let both = sandbox

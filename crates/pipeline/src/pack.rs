@@ -8,11 +8,15 @@
 //! The time taken is linear in the padded size of the result, and memory in the number of items.
 
 use std::cmp::Reverse;
+use std::iter::once_with;
 
 use crate::random::Random;
 
 /// How many items are tried for one place before the best so far is taken.
 const TRIES: usize = 8;
+
+/// A strain, as a share of a row, that is not worth looking further for.
+const SLIGHT: f32 = 0.01;
 
 /// A row is closed once its room is at most this many items of mean length.
 const CLOSING_ITEMS: u64 = 3;
@@ -137,15 +141,20 @@ impl<'a> Packer<'a> {
         let start = self.random.next();
         let far_from_full =
             room as u64 * self.left.len() as u64 > CLOSING_ITEMS * self.totals[self.scarce];
-        if far_from_full && let Some(item) = self.best_of(&self.left, start) {
+        let drawn = || self.best_of(&self.left, start);
+        if far_from_full && let Some((_, item)) = drawn() {
             return Some(item);
         }
         let of_length = |length: usize| self.best_of(self.by_length.get(length)?, start);
-        let longest = room.min(self.by_length.len() - 1);
-        of_length(room)
-            .or_else(|| of_length(self.longer_of_pair(room)?))
-            .or_else(|| self.best_of(&self.left, start).filter(|&item| self.leaves_room(item)))
-            .or_else(|| (0..=longest).rev().find_map(of_length))
+        let exact = once_with(|| of_length(room));
+        let paired = once_with(|| of_length(self.longer_of_pair(room)?));
+        let drawn = once_with(|| drawn().filter(|&(_, item)| self.leaves_room(item)));
+        let longest = (0..room.min(self.by_length.len())).rev().filter_map(|length| {
+            let waste = (room - length) as f32 / self.capacity[self.scarce] as f32;
+            of_length(length).map(|(strain, item)| (strain.max(waste), item))
+        });
+        let choices = exact.chain(paired).chain(drawn).flatten().chain(longest.take(TRIES));
+        least_strain(choices).map(|choice| choice.1)
     }
 
     /// Of the two lengths that add up to `room` and are most plentiful, the longer.
@@ -165,36 +174,49 @@ impl<'a> Packer<'a> {
         u64::from(after) * self.left.len() as u64 >= self.totals[self.scarce]
     }
 
-    /// Tries a few of `items`, from a place set by the random number `start`. Gives the first that
-    /// fits without strain, or else the one that fits with the least.
-    fn best_of(&self, items: &[u32], start: u64) -> Option<u32> {
+    /// The best of a few of `items`, taken from a place set by the random number `start`.
+    fn best_of(&self, items: &[u32], start: u64) -> Option<(f32, u32)> {
         let (before, after) = items.split_at(Random::scale(start, items.len()));
-        let mut best: Option<(f32, u32)> = None;
-        for &item in after.iter().chain(before).take(TRIES) {
-            match self.strain(item) {
-                Some(strain) if strain <= 0.0 => return Some(item),
-                Some(strain) if best.is_none_or(|best| strain < best.0) => {
-                    best = Some((strain, item));
-                }
-                _ => {}
-            }
-        }
-        best.map(|best| best.1)
+        let tried = after.iter().chain(before).take(TRIES);
+        least_strain(tried.filter_map(|&item| Some((self.strain(item)?, item))))
     }
 
-    /// How far the other features would fall short, as a share of a row, if this item were taken
-    /// and the scarce feature then filled with typical ones. `None` if it does not fit at all.
+    /// How far this item would tip the row out of balance, as a share of a row, or `None` if it
+    /// does not fit at all.
+    ///
+    /// A balanced row uses the other features in the same proportion to the scarce one as the items
+    /// left do. It may stray by as much as such a row would have to spare: more would end it early,
+    /// and much less would leave the awkward items for last.
     fn strain(&self, item: u32) -> Option<f32> {
         let lengths = self.lengths(item);
-        let after = |feature: usize| self.room[feature].checked_sub(lengths[feature]);
-        let share_of_rest = after(self.scarce)? as f32 / self.totals[self.scarce].max(1) as f32;
+        let used = |feature: usize| {
+            Some(
+                (self.capacity[feature] - self.room[feature].checked_sub(lengths[feature])?) as f32,
+            )
+        };
+        let (scarce_used, scarce_capacity) =
+            (used(self.scarce)?, self.capacity[self.scarce] as f32);
         let mut strain = 0.0_f32;
         for feature in (0..lengths.len()).filter(|&feature| feature != self.scarce) {
-            let short = share_of_rest * self.totals[feature] as f32 - after(feature)? as f32;
-            strain = strain.max(short / self.capacity[feature] as f32);
+            let ratio = self.totals[feature] as f32 / self.totals[self.scarce].max(1) as f32;
+            let capacity = self.capacity[feature] as f32;
+            let spare = (capacity - ratio * scarce_capacity).max(0.0);
+            strain = strain.max(((used(feature)? - ratio * scarce_used).abs() - spare) / capacity);
         }
         Some(strain)
     }
+}
+
+/// The first choice whose strain is slight, or else the one with the least.
+fn least_strain(choices: impl Iterator<Item = (f32, u32)>) -> Option<(f32, u32)> {
+    let mut best: Option<(f32, u32)> = None;
+    for choice in choices {
+        if choice.0 <= SLIGHT {
+            return Some(choice);
+        }
+        best = best.filter(|best| best.0 <= choice.0).or(Some(choice));
+    }
+    best
 }
 
 /// Removes the item at `position`, and gives the place of the item that was moved there.
@@ -230,9 +252,9 @@ mod tests {
         let scarce_targets = excess([512, 32], |r| [5 + r.below(20), 2 + skewed(r, 12)]);
         assert!(scarce_targets < 1.003, "{scarce_targets}");
         let translation = excess([128, 128], |r| [5 + skewed(r, 100); 2].map(|n| n + r.below(9)));
-        assert!(translation < 1.03, "{translation}");
+        assert!(translation < 1.01, "{translation}");
         let unrelated = excess([256, 64], |r| [skewed(r, 250), skewed(r, 62)]);
-        assert!(unrelated < 1.05, "{unrelated}");
+        assert!(unrelated < 1.025, "{unrelated}");
     }
 
     #[test]
