@@ -2,6 +2,7 @@
 
 mod array;
 mod checkpoint;
+mod graph;
 mod mesh;
 mod pjrt;
 mod report;
