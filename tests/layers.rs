@@ -20,6 +20,7 @@ const TRAINER: &[&[&str]] = &[
     &["nn", "runtime"],
     &["checkpoint", "optim"],
     &["models"],
+    &["placement"],
     &["eval"],
     &["train"],
     &["checks"],

@@ -104,6 +104,7 @@ impl HostArray {
         Self::from_bytes(Shape::new(T::DTYPE, dims), Bytes::from_owner(Owner(values)))
     }
 
+    #[cfg(test)]
     pub(crate) fn scalar<T: Element>(value: T) -> Self {
         Self::new(&[], vec![value])
     }

@@ -2,11 +2,22 @@
 
 mod array;
 mod checkpoint;
+#[cfg(test)]
+mod checks;
+mod choice;
 mod graph;
 mod mesh;
+mod models;
+mod nn;
+mod optim;
 mod pjrt;
+mod placement;
 mod report;
 
+pub mod eval;
 pub mod runtime;
+pub mod train;
 
 pub use mesh::Mesh;
+pub use nn::{Precision, Remat};
+pub use optim::{Optimizer, Schedule};

@@ -112,6 +112,12 @@ impl Sharding {
         self.0.get(dim).map_or(&[], Vec::as_slice)
     }
 
+    /// The sharding of the same array with dimension `dim` reduced away.
+    pub(crate) fn without(&self, dim: usize) -> Self {
+        let kept = self.0.iter().enumerate().filter(|&(index, _)| index != dim);
+        Self(kept.map(|(_, axes)| axes.clone()).collect())
+    }
+
     /// The part of an array of size `dims` that the device at `position` in the mesh holds.
     pub(crate) fn tile(&self, mesh: &Mesh, dims: &[usize], position: usize) -> Vec<Range<usize>> {
         let part = |(dim, &size): (usize, &usize)| {

@@ -55,14 +55,18 @@ struct Special {
 impl Tokenizer {
     /// Loads the tokenizer of a model.
     pub fn load(model: &ModelFiles) -> Result<Self> {
-        let Some((name, location)) = model.first_of(&FILES)? else {
-            return Err(model.lacks("tokenizer (spiece.model or tokenizer.json)"));
-        };
+        let lacks = || model.lacks("tokenizer (spiece.model or tokenizer.json)");
+        Self::try_load(model)?.ok_or_else(lacks)
+    }
+
+    /// Like [`Self::load`], but gives `None` if the model has no tokenizer file.
+    pub fn try_load(model: &ModelFiles) -> Result<Option<Self>> {
+        let Some((name, location)) = model.first_of(&FILES)? else { return Ok(None) };
         let tokenizer = Self::parse(name, location.read()?).map_err(|error| error.at(&location))?;
         if matches!(tokenizer.0.model, Model::Json(_)) {
             json::check_eos(model, tokenizer.eos_id());
         }
-        Ok(tokenizer)
+        Ok(Some(tokenizer))
     }
 
     /// Reads a `tokenizer.json`, or under any other ending a SentencePiece model.

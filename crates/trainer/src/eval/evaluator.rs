@@ -1,0 +1,161 @@
+//! Runs the evaluation program over every row of a split, and scores what it wrote.
+
+use tpuft_pipeline::cache::Cache;
+use tpuft_pipeline::infeed::{Batch, Dataset, Infeed};
+use tpuft_pipeline::metrics::{self, Answer};
+use tpuft_pipeline::progress::{Sink, Unit};
+use tpuft_pipeline::tokenize::Tokenizer;
+use tpuft_pipeline::{Error, Result};
+
+use super::program::{Decoding, Scoring};
+use super::{Evaluation, Prediction};
+use crate::graph::Program;
+use crate::models::{Feature, Lengths, Pretrained};
+use crate::nn::Parameter;
+use crate::placement::Devices;
+use crate::runtime::{Arg, DeviceArray};
+
+/// One split, ready to be scored any number of times. Its program compiles on first use.
+pub(crate) struct Evaluator {
+    cache: Cache,
+    split: String,
+    tokenizer: Tokenizer,
+    features: Vec<Feature>,
+    batch_size: usize,
+    decoding: Option<Decoding>,
+    program: Program,
+}
+
+/// What has been scored so far.
+#[derive(Default)]
+struct Tally {
+    loss: f64,
+    weight: f64,
+    answers: Vec<(Prediction, Answer)>,
+}
+
+impl Evaluator {
+    /// `parameters` gives the order of the weights that [`Self::run`] will get.
+    pub(crate) fn new(
+        devices: &Devices,
+        pretrained: &Pretrained,
+        parameters: &[Parameter],
+        cache: &Cache,
+        split: &str,
+        batch_size: Option<usize>,
+        always_decode: bool,
+    ) -> Result<Self> {
+        let (model, layout) = (pretrained.model.as_ref(), devices.layout);
+        let lengths = Lengths::of(&Dataset::new(cache.clone())?);
+        let features = model.features(lengths)?;
+        let batch_size = layout.batch_size(batch_size, 1, lengths.longest())?;
+        let decoding = (always_decode || !cache.metrics().is_empty()).then(|| {
+            let slots = most_examples_in_a_row(cache, split)?;
+            Ok(Decoding { slots, length: lengths.targets, end_id: pretrained.tokenizer.eos_id() })
+        });
+        let decoding = decoding.transpose()?;
+        let (mesh, precision) = (layout.mesh, layout.precision);
+        let scoring = Scoring {
+            model,
+            parameters,
+            features: &features,
+            mesh,
+            batch_size,
+            precision,
+            decoding,
+        };
+        Ok(Self {
+            program: scoring.trace(),
+            cache: cache.clone(),
+            split: split.into(),
+            tokenizer: pretrained.tokenizer.clone(),
+            features,
+            batch_size,
+            decoding,
+        })
+    }
+
+    /// Gives `None` if `stop` turned true before the end.
+    pub(crate) fn run(
+        &self,
+        devices: &Devices,
+        weights: &[DeviceArray],
+        sink: &dyn Sink,
+        stop: &dyn Fn() -> bool,
+    ) -> Result<Option<Evaluation>> {
+        let compiled = devices.compile(self.program.clone())?;
+        let split = self.cache.split(&self.split)?;
+        let label = format!("{} {}", self.cache.name(), self.split);
+        let bar = sink.bar(&label, Unit::Count, Some(split.examples()));
+        let mut tally = Tally::default();
+        let mut record = |(batch, results): (Batch, Vec<DeviceArray>)| {
+            self.record(&batch, &results, &mut tally)
+                .map(|()| bar.advance(batch.examples().len() as u64))
+        };
+
+        // A batch is read back while the next one runs.
+        let mut running = None;
+        for batch in Infeed::once(&self.cache, &self.split, self.batch_size)? {
+            if stop() {
+                return Ok(None);
+            }
+            let batch = batch?;
+            let features = devices.upload_batch(&batch, &self.features, self.batch_size)?;
+            let results = compiled.run(weights.iter().chain(&features).map(Arg::Keep))?;
+            running.replace((batch, results)).map_or(Ok(()), &mut record)?;
+        }
+        running.map_or(Ok(()), record)?;
+
+        let loss = tally.loss / tally.weight.max(1.0);
+        if !loss.is_finite() {
+            return Err(Error::new(format!("the loss on {label} is {loss}"))
+                .with_hint("the weights hold or produce non-finite values; use other weights"));
+        }
+        tally.answers.sort_by_key(|(prediction, _)| prediction.index);
+        let (predictions, answers): (Vec<_>, Vec<_>) = tally.answers.into_iter().unzip();
+        Ok(Some(Evaluation {
+            task: self.cache.name().into(),
+            split: self.split.clone(),
+            examples: split.examples(),
+            loss,
+            metrics: metrics::score(self.cache.metrics(), self.cache.labels(), &answers)?,
+            predictions,
+        }))
+    }
+
+    fn record(&self, batch: &Batch, results: &[DeviceArray], tally: &mut Tally) -> Result<()> {
+        let sums = results[0].to_host()?.to_vec::<f32>();
+        tally.loss += f64::from(sums[0]);
+        tally.weight += f64::from(sums[1]);
+        let Some(Decoding { slots, length, end_id }) = self.decoding else { return Ok(()) };
+
+        let text = |ids: &mut dyn Iterator<Item = &i32>| {
+            let ids: Vec<_> = ids.map(|&id| id as u32).take_while(|&id| id != end_id).collect();
+            self.tokenizer.decode(&ids)
+        };
+        let written = results[1].to_host()?.to_vec::<i32>();
+        for example in batch.examples() {
+            let start = (example.row * slots + example.segment - 1) * length;
+            let prediction = text(&mut written[start..start + length].iter());
+            // Only evaluation splits keep their answers as text.
+            let mut references = example.references.clone();
+            if references.is_empty() {
+                let row =
+                    |name| batch.feature(name).expect("every batch has targets").row(example.row);
+                let pairs = row("decoder_target_tokens").iter().zip(row("decoder_segment_ids"));
+                let own = pairs.filter(|&(_, &segment)| segment as usize == example.segment);
+                references.push(text(&mut own.map(|(id, _)| id)));
+            }
+            let (index, target) = (example.index, references[0].clone());
+            let answer = Answer::new(prediction.clone(), references, example.group);
+            tally.answers.push((Prediction { index, prediction, target }, answer));
+        }
+        Ok(())
+    }
+}
+
+fn most_examples_in_a_row(cache: &Cache, split: &str) -> Result<usize> {
+    Infeed::once(cache, split, 64)?.try_fold(1, |most, batch| {
+        Ok(batch?.examples().iter().map(|example| example.segment).fold(most, usize::max))
+    })
+}

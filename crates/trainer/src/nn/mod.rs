@@ -1,0 +1,14 @@
+//! The layers that models are written from.
+
+mod attention;
+mod layers;
+mod loss;
+mod random;
+mod scope;
+
+pub(crate) use attention::{KeysAndValues, attend, causal, same_segment};
+pub(crate) use layers::{Activation, embed, linear, rms_norm};
+pub(crate) use loss::{Loss, cross_entropy};
+pub(crate) use random::RowKeys;
+pub(crate) use scope::{Dropout, Mode, Parameter, Scope};
+pub use scope::{Precision, Remat};

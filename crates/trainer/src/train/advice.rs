@@ -1,0 +1,45 @@
+//! What to change when a step does not fit in device memory.
+
+use super::step::Step;
+use crate::mesh::Axis;
+use crate::nn::{Parameter, Precision, Remat};
+
+/// Above this share of a device's memory, the model's own state is what has to shrink.
+const STATE_SHARE: f64 = 0.5;
+
+/// The changes that would help, the most promising first. `capacity` is one device's memory.
+pub(super) fn to_fit(step: &Step, capacity: Option<u64>) -> String {
+    let mesh = step.mesh;
+    let mut changes = Vec::new();
+    let rows = step.batch_size / mesh.batch_ways();
+    if let Some(more) = (step.microbatches + 1..=rows).find(|&parts| rows.is_multiple_of(parts)) {
+        changes.push(format!("--microbatches {more} or more (the same update, made in parts)"));
+    }
+    if step.remat == Remat::None {
+        changes.push("--remat layers (recomputes activations instead of keeping them)".into());
+    }
+    if step.precision == Precision::F32 {
+        changes.push("--dtype bf16".into());
+    }
+
+    let state_is_large = capacity.is_some_and(|all| state_bytes(step) > all as f64 * STATE_SHARE);
+    let split_state = match (mesh.size(Axis::Data), mesh.size(Axis::Model)) {
+        (1, _) => "more devices, with a larger fsdp or model axis in --mesh".to_owned(),
+        (_, 1) => format!("--mesh fsdp={} (splits the weights)", mesh.batch_ways()),
+        (_, model) => {
+            format!("--mesh fsdp={},model={model} (splits the weights)", mesh.batch_ways())
+        }
+    };
+    changes.insert(if state_is_large { 0 } else { changes.len() }, split_state);
+    format!("try {}", changes.join(", or "))
+}
+
+/// One device's share of the parameters, their gradients and the optimizer's slots.
+fn state_bytes(step: &Step) -> f64 {
+    let share = |tensor: &Parameter| {
+        let tile = tensor.sharding.tile(&step.mesh, &tensor.dims, 0);
+        tile.iter().map(|range| range.len() as f64).product::<f64>() * size_of::<f32>() as f64
+    };
+    let slots = step.slots();
+    [&step.trained, &step.trained, &step.frozen, &slots].into_iter().flatten().map(share).sum()
+}

@@ -1,0 +1,224 @@
+//! What a user can ask of a run, and the defaults for the rest.
+
+use globset::Glob;
+use tpuft_pipeline::store::Location;
+use tpuft_pipeline::{Error, Result};
+
+use super::step::Step;
+use crate::mesh::Mesh;
+use crate::models::{Lengths, Model};
+use crate::nn::{Precision, Remat};
+use crate::optim::{LearningRate, Optimizer, Schedule};
+use crate::placement::Layout;
+
+/// What shapes the compiled step. What is left as `None` gets a default.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct StepOptions {
+    /// Rows per step, over all devices. The default is 8 for each.
+    pub batch_size: Option<usize>,
+    /// Gives the batch size as this number over the longest feature's length.
+    pub tokens_per_batch: Option<usize>,
+    /// How many parts of a batch run one after the other within a step.
+    pub microbatches: Option<usize>,
+    /// The default is all devices, data-parallel.
+    pub mesh: Option<Mesh>,
+    /// The default is bf16 on an accelerator, and f32 on the CPU.
+    pub precision: Option<Precision>,
+    /// The default keeps every activation.
+    pub remat: Option<Remat>,
+    /// The default is the model family's.
+    pub optimizer: Option<Optimizer>,
+    /// The default is the model family's.
+    pub dropout: Option<f64>,
+    /// The weight of the squared log normaliser. The default is the model family's.
+    pub z_loss: Option<f64>,
+    /// Shrinks matrices by this times the learning rate each step. The default is none.
+    pub weight_decay: Option<f64>,
+    /// Scales the gradient down to this norm when it is larger. The default is not to.
+    pub clip_norm: Option<f64>,
+    /// Patterns such as `encoder.*`, for parameters that do not train.
+    pub freeze: Vec<String>,
+}
+
+/// A whole run. What is left as `None` gets a default.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// What shapes the compiled step.
+    pub step: StepOptions,
+    /// A hub id, a model folder or a run folder. The default is the model the cache was made for.
+    pub model: Option<String>,
+    /// The default is `runs/NAME`.
+    pub run_dir: Option<Location>,
+    /// The length of the whole run, counting steps before a resume.
+    pub steps: Option<u64>,
+    /// The same in passes over the data. The default is one.
+    pub epochs: Option<f64>,
+    /// The peak rate. The default is the optimizer's.
+    pub learning_rate: Option<f64>,
+    /// The default is constant.
+    pub schedule: Option<Schedule>,
+    /// The default is none, or a tenth of the run for the inverse square root.
+    pub warmup_steps: Option<u64>,
+    /// Decides the data order and dropout. The default is 0.
+    pub seed: Option<u64>,
+    /// Steps between checkpoints; 0 saves only at the end.
+    pub save_every: Option<u64>,
+    /// How many checkpoints to keep, beside the best; 0 keeps all.
+    pub keep: Option<usize>,
+    /// Steps between evaluations, beside those at the start and the end; 0 never evaluates.
+    pub eval_every: Option<u64>,
+    /// Steps between lines of `metrics.jsonl`, beside the first and the last.
+    pub log_every: Option<u64>,
+    /// The infeed's threads.
+    pub threads: Option<usize>,
+    /// Settings that only the caller knows, as flags and their values, for the run's `config.toml`.
+    pub recorded: Vec<(String, String)>,
+}
+
+/// Fails unless the value of `--flag`, if there is one, is finite and `allowed`.
+fn check(flag: &str, value: Option<f64>, range: &str, allowed: fn(f64) -> bool) -> Result<()> {
+    match value.filter(|&value| !value.is_finite() || !allowed(value)) {
+        None => Ok(()),
+        Some(value) => Err(Error::usage(format!("--{flag} cannot be {value}"))
+            .with_hint(format!("give it a number {range}"))),
+    }
+}
+
+fn exclusive(flags: &str, both: bool) -> Result<()> {
+    let error = || Error::usage(format!("{flags} set the same thing")).with_hint("pass only one");
+    if both { Err(error()) } else { Ok(()) }
+}
+
+impl StepOptions {
+    /// Fails on values that are wrong whatever the model and the devices.
+    pub fn validate(&self) -> Result<()> {
+        let both = self.batch_size.is_some() && self.tokens_per_batch.is_some();
+        exclusive("--batch-size and --tokens-per-batch", both)?;
+        check("microbatches", self.microbatches.map(|n| n as f64), "from 1 up", |n| n >= 1.0)?;
+        check("dropout", self.dropout, "from 0 up to, but not, 1", |p| (0.0..1.0).contains(&p))?;
+        check("z-loss", self.z_loss, "from 0 up", |weight| weight >= 0.0)?;
+        check("weight-decay", self.weight_decay, "from 0 up", |decay| decay >= 0.0)?;
+        check("clip-norm", self.clip_norm, "above 0", |norm| norm > 0.0)
+    }
+
+    /// The batch size that was asked for, in either way.
+    pub(crate) fn rows(&self, lengths: Lengths) -> Option<usize> {
+        self.batch_size.or(self.tokens_per_batch.map(|tokens| tokens / lengths.longest()))
+    }
+
+    pub(crate) fn optimizer_for(&self, model: &dyn Model) -> Optimizer {
+        self.optimizer.unwrap_or(model.recipe().optimizer)
+    }
+
+    pub(crate) fn resolve<'a>(
+        &self,
+        model: &'a dyn Model,
+        lengths: Lengths,
+        layout: Layout,
+    ) -> Result<Step<'a>> {
+        let microbatches = self.microbatches.unwrap_or(1);
+        let batch_size = layout.batch_size(self.rows(lengths), microbatches, lengths.longest());
+        let batch_size = batch_size.map_err(|error| match self.tokens_per_batch {
+            Some(tokens) => error.at(format!("{tokens} tokens in rows of {}", lengths.longest())),
+            None => error,
+        })?;
+        let parameters = model.parameters();
+        layout.check(&parameters)?;
+
+        let mut patterns = Vec::new();
+        for pattern in &self.freeze {
+            let (first, last) = (&parameters[0].name, &parameters[parameters.len() - 1].name);
+            let wrong = |why: &str| {
+                Error::usage(format!("--freeze {pattern}: {why}")).with_hint(format!(
+                    "match whole names, such as {first} or {last}; `*` stands for any text"
+                ))
+            };
+            let glob = Glob::new(pattern).map_err(|error| wrong(&error.kind().to_string()))?;
+            let glob = glob.compile_matcher();
+            if !parameters.iter().any(|parameter| glob.is_match(&parameter.name)) {
+                return Err(wrong("no parameter has such a name"));
+            }
+            patterns.push(glob);
+        }
+        let (frozen, trained): (Vec<_>, Vec<_>) = parameters
+            .into_iter()
+            .partition(|p| patterns.iter().any(|glob| glob.is_match(&p.name)));
+        if trained.is_empty() {
+            return Err(Error::usage("--freeze leaves nothing to train").with_hint("narrow it"));
+        }
+
+        Ok(Step {
+            model,
+            rule: self.optimizer_for(model).rule(),
+            trained,
+            frozen,
+            features: model.features(lengths)?,
+            mesh: layout.mesh,
+            batch_size,
+            microbatches,
+            precision: layout.precision,
+            remat: self.remat.unwrap_or(Remat::None),
+            dropout: self.dropout.unwrap_or(model.recipe().dropout),
+            z_loss: self.z_loss.unwrap_or(model.recipe().z_loss),
+            weight_decay: self.weight_decay.unwrap_or(0.0),
+            clip_norm: self.clip_norm,
+        })
+    }
+}
+
+/// When things happen in a run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    pub steps: u64,
+    pub seed: u64,
+    pub optimizer: Optimizer,
+    pub rate: LearningRate,
+    pub save_every: u64,
+    pub keep: usize,
+    pub eval_every: u64,
+    pub log_every: u64,
+}
+
+impl Options {
+    /// Fails on values that are wrong whatever the data, the model and the devices.
+    pub fn validate(&self) -> Result<()> {
+        exclusive("--steps and --epochs", self.steps.is_some() && self.epochs.is_some())?;
+        check("steps", self.steps.map(|n| n as f64), "from 0 to 10^12", |steps| steps <= 1e12)?;
+        check("epochs", self.epochs, "above 0, up to 10^6", |n| n > 0.0 && n <= 1e6)?;
+        check("learning-rate", self.learning_rate, "from 0 up", |rate| rate >= 0.0)?;
+        self.step.validate()
+    }
+
+    pub(crate) fn plan(&self, step: &Step, rows_per_epoch: u64) -> Plan {
+        let rows = self.epochs.unwrap_or(1.0) * rows_per_epoch as f64;
+        let steps = self.steps.unwrap_or((rows / step.batch_size as f64).ceil() as u64);
+        let optimizer = self.step.optimizer_for(step.model);
+        let schedule = self.schedule.unwrap_or(Schedule::Constant);
+        let warmup = if schedule == Schedule::InverseSqrt { steps / 10 } else { 0 };
+        let rate = LearningRate {
+            peak: self.learning_rate.unwrap_or(optimizer.default_rate()),
+            schedule,
+            warmup_steps: self.warmup_steps.unwrap_or(warmup),
+            total_steps: steps,
+        };
+        Plan {
+            steps,
+            seed: self.seed.unwrap_or(0),
+            optimizer,
+            rate,
+            save_every: self.save_every.unwrap_or(1000),
+            keep: self.keep.unwrap_or(3),
+            eval_every: self.eval_every.unwrap_or(1000),
+            log_every: self.log_every.unwrap_or(10),
+        }
+    }
+}
+
+impl Plan {
+    /// Whether something that happens `every` so many steps, and at the end, happens after `step`.
+    pub(crate) fn is_due(&self, every: u64, step: u64) -> bool {
+        step == self.steps || (every > 0 && step.is_multiple_of(every))
+    }
+}
