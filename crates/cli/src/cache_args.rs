@@ -12,7 +12,7 @@ use tpuft_pipeline::{Error, Result, task};
 use crate::commands::Context;
 use crate::source_args::SourceArgs;
 
-const DEFAULT_MODEL: &str = "google-t5/t5-small";
+pub(crate) const DEFAULT_MODEL: &str = "google-t5/t5-small";
 
 /// Which cache to read.
 #[derive(Args)]
@@ -51,6 +51,23 @@ impl CacheChoice {
     /// Whether `--task` was given.
     pub(crate) fn is_given(&self) -> bool {
         !self.tasks.is_empty()
+    }
+
+    /// The flags, and their values, that would find `dataset` again.
+    pub(crate) fn record(&self, dataset: &Dataset) -> Vec<(String, String)> {
+        let task = if dataset.caches().len() > 1 {
+            self.tasks.join(",")
+        } else {
+            dataset.caches()[0].name().into()
+        };
+        let more = self.additional_cache_dirs.join(",");
+        let flags = [
+            ("task", task),
+            ("cache_dir", self.cache_dir.clone()),
+            ("additional_cache_dirs", more),
+        ];
+        let given = flags.into_iter().filter(|(_, value)| !value.is_empty());
+        given.map(|(flag, value)| (flag.into(), value)).collect()
     }
 
     /// Opens what `--task` names: a cache, several, or a mixture's members. Without it, opens the
@@ -129,11 +146,11 @@ pub(crate) struct CacheArgs {
 
     /// Tokens of inputs in a row [default: the task's, or auto]
     #[arg(long, value_name = "N|auto")]
-    inputs_length: Option<Length>,
+    pub inputs_length: Option<Length>,
 
     /// Tokens of targets in a row [default: the task's, or auto]
     #[arg(long, value_name = "N|auto")]
-    targets_length: Option<Length>,
+    pub targets_length: Option<Length>,
 
     /// Where an over-long example is cut [default: field]
     #[arg(long)]

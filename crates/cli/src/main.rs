@@ -2,8 +2,10 @@
 
 mod cache_args;
 mod commands;
+mod config_file;
 mod device_args;
 mod output;
+mod run_args;
 mod source_args;
 mod terminal;
 
@@ -29,10 +31,11 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
     let terminal = Arc::new(Terminal::new());
-    let context = Context { sink: terminal.clone(), output: Output::new(cli.json) };
-    match cli.command.run(&context) {
+    let run = |cli: Cli| {
+        cli.command.run(&Context { sink: terminal.clone(), output: Output::new(cli.json) })
+    };
+    match config_file::parse().and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             terminal.fail(&error);

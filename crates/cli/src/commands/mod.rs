@@ -1,10 +1,13 @@
 //! The subcommands, a file each.
 
 mod cache_tasks;
+mod compile;
 mod doctor;
 mod estimate;
+mod eval;
 mod plugin;
 mod tasks;
+mod train;
 
 use std::sync::Arc;
 
@@ -27,6 +30,12 @@ pub(crate) struct Context {
 pub(crate) enum Command {
     /// Tokenize and pack a task's data into a cache
     CacheTasks(Box<CacheArgs>),
+    /// Fine-tune a model, or resume a run
+    Train(Box<train::TrainArgs>),
+    /// Score a model on a cache's split
+    Eval(Box<eval::EvalArgs>),
+    /// Compile a step for a TPU slice, with no TPU, and say whether it fits
+    Compile(Box<compile::CompileArgs>),
     /// Check devices, plugins and storage
     Doctor(doctor::DoctorArgs),
     /// Manage the PJRT plugins that drive devices
@@ -42,6 +51,9 @@ impl Command {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::CacheTasks(args) => cache_tasks::run(&args, context),
+            Self::Train(args) => args.run(context),
+            Self::Eval(args) => args.run(context),
+            Self::Compile(args) => args.run(context),
             Self::Doctor(args) => args.run(context),
             Self::Plugin(args) => args.run(context),
             Self::Estimate(args) => args.run(context),

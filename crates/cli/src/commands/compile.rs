@@ -1,0 +1,125 @@
+//! `tpuft compile`
+
+use clap::Args;
+use indicatif::HumanBytes;
+use tpuft_pipeline::cache::Length;
+use tpuft_pipeline::store::Location;
+use tpuft_pipeline::{Error, Result};
+use tpuft_trainer::runtime::Target;
+use tpuft_trainer::train::fit::{self, Program, Verdict};
+
+use super::Context;
+use crate::cache_args::{CacheArgs, DEFAULT_MODEL};
+use crate::run_args::{RunArgs, one_of};
+
+/// The lengths of inputs and targets when neither a flag nor a cache gives them.
+const DEFAULT_LENGTHS: (usize, usize) = (512, 32);
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  tpuft compile --target v5e-8 --model google-t5/t5-base --inputs-length 512 --targets-length 128
+  tpuft compile --target v3-8 --task boolq --batch-size 256 --microbatches 2")]
+pub(crate) struct CompileArgs {
+    /// The TPU slice, such as v3-8, v4-8, v5e-1, v5e-256 or v6e-8
+    #[arg(long)]
+    target: String,
+
+    /// Which of a run's programs to compile
+    #[arg(long, default_value = "train", value_parser = one_of::<Program>(Program::NAMES))]
+    program: Program,
+
+    /// Also write the program as StableHLO text
+    #[arg(long, value_name = "FILE")]
+    stablehlo: Option<String>,
+
+    /// Take the model and the lengths from the only cache, as --task does from the one it names
+    #[arg(long)]
+    cached: bool,
+
+    #[command(flatten)]
+    cache: CacheArgs,
+
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+impl CompileArgs {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        let target = Target::parse(&self.target)?;
+        let step = self.run.options()?.step;
+        let mut options = self.model_and_lengths(context)?;
+        (options.step, options.program) = (step, self.program);
+
+        let verdict = fit::compile(&target, &options, context.sink.clone())?;
+        if let Some(file) = &self.stablehlo {
+            Location::parse(file)?.put(verdict.stablehlo.as_bytes())?;
+        }
+        context.output.result(&verdict, describe(&verdict, &options))?;
+        match verdict.advice {
+            None => Ok(()),
+            Some(advice) => Err(Error::new(format!(
+                "it does not fit: each device of a {target} would need {}, and has {}",
+                HumanBytes(verdict.fit.peak_bytes),
+                HumanBytes(verdict.fit.hbm_bytes)
+            ))
+            .with_hint(advice)),
+        }
+    }
+
+    /// Flags come first, then a cache if one is named, and then the defaults.
+    fn model_and_lengths(&self, context: &Context) -> Result<fit::Options> {
+        let fixed =
+            |length| if let Some(Length::Exactly(length)) = length { Some(length) } else { None };
+        let (inputs, targets) = (fixed(self.cache.inputs_length), fixed(self.cache.targets_length));
+        let lengths_given = inputs.is_some() && targets.is_some();
+        let dataset = match self.cached || self.cache.choice.is_given() {
+            false => None,
+            true if lengths_given && !self.cached => self.cache.choice.dataset().ok(),
+            true => Some(self.cache.choice.dataset().map_err(|error| {
+                error.with_hint("build the cache, or pass --inputs-length and --targets-length")
+            })?),
+        };
+        let (cached_inputs, cached_targets) = match dataset.as_ref().map(|data| data.lengths()) {
+            Some(lengths) => (lengths.inputs, lengths.targets),
+            None => (Some(DEFAULT_LENGTHS.0), DEFAULT_LENGTHS.1),
+        };
+        let cached_model = dataset.as_ref().map_or(DEFAULT_MODEL, |dataset| dataset.model());
+        let model = self.cache.model.as_deref().unwrap_or(cached_model);
+        let options =
+            fit::Options::new(model, inputs.or(cached_inputs), targets.unwrap_or(cached_targets));
+        if dataset.is_none() && !lengths_given {
+            context.sink.note(&format!("assuming rows of {}", lengths(&options)));
+        }
+        Ok(options)
+    }
+}
+
+fn lengths(options: &fit::Options) -> String {
+    match (options.inputs_length, options.targets_length) {
+        (Some(inputs), targets) => format!("({inputs}, {targets})"),
+        (None, targets) => targets.to_string(),
+    }
+}
+
+fn describe(Verdict { fit, batch_size, mesh, .. }: &Verdict, options: &fit::Options) -> String {
+    let (peak, all) = (HumanBytes(fit.peak_bytes), HumanBytes(fit.hbm_bytes));
+    let mut lines = vec![
+        format!(
+            "{}, {} program, {batch_size} x {}",
+            options.model,
+            options.program,
+            lengths(options)
+        ),
+        format!("target  {}: {} devices as {mesh}; compiled, not run", fit.target, fit.devices),
+        format!(
+            "memory  {peak} of {all} per device: {}",
+            if fit.fits { "fits" } else { "too much" }
+        ),
+    ];
+    lines.extend(fit.flops.map(|flops| format!("work    {:.1} GFLOP per device", flops / 1e9)));
+    lines.extend(fit.estimated_step_seconds.zip(fit.estimated_cycles).map(|(seconds, cycles)| {
+        let (ms, millions) = (seconds * 1e3, cycles as f64 / 1e6);
+        format!("time    {ms:.2} ms ({millions:.1} million cycles), by the compiler's estimate")
+    }));
+    lines.join("\n")
+}
