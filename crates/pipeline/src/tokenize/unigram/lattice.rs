@@ -46,9 +46,12 @@ impl Lattice {
             _ => f64::from(piece.score),
         };
         let scores: Vec<f64> = pieces.iter().map(score).collect();
+        // The trie has room for single precision. NaN sends the search to `scores` instead.
+        let single =
+            |score: f64| if f64::from(score as f32) == score { score as f32 } else { f32::NAN };
         let entries = (pieces.iter().zip(0..).zip(&scores))
             .filter(|((piece, _), _)| matches!(piece.kind(), Kind::Normal | Kind::UserDefined))
-            .map(|((piece, id), &score)| (piece.text.as_bytes(), id, score));
+            .map(|((piece, id), &score)| (piece.text.as_bytes(), id, single(score)));
         let trie = Trie::new(entries.collect());
         let max_step = scores.iter().fold(unknown_score.abs(), |max, s| max.max(s.abs() as f32));
         Self { trie, scores, unknown_id, unknown_score, byte_ids, max_step }
@@ -81,6 +84,11 @@ impl Lattice {
             // SentencePiece compares a candidate in double precision with a best score that it has
             // rounded to single. That decides ties, such as `A AA` against `AA A`.
             self.trie.prefixes(&text.as_bytes()[at..], |length, node, score| {
+                let score = if score.is_nan() {
+                    self.scores[self.trie.id(node) as usize]
+                } else {
+                    score.into()
+                };
                 ahead[length].offer(f64::from(so_far) + score, length, node);
                 is_piece |= (length == width) & (score > f64::NEG_INFINITY);
             });

@@ -13,14 +13,15 @@ mod words;
 
 use self::lattice::{Lattice, Path, Step};
 pub(super) use self::normalize::Normalizer;
-use self::words::{Id, Key, MAX_BYTES, MAX_IDS, Words};
+use self::words::{Id, Key, MAX_IDS, Words};
 use super::pieces::{Kind, Piece, SPACE};
 
 /// Text is scanned for separators this many bytes at a time.
 const CHUNK: usize = 64;
-/// Ids gather in a buffer of this size, which has room for a chunk's worth past its flush mark.
-const BUFFER: usize = 512;
-const FLUSH: usize = BUFFER - CHUNK / 2 * MAX_IDS - 8;
+/// Words are looked up once this many have been found, so that their cache misses overlap.
+const GROUP: usize = 128;
+/// The most words that can be waiting: a group that a whole chunk has just joined.
+const MAX_WAITING: usize = GROUP + CHUNK / 2 + 1;
 
 pub(super) struct Unigram {
     lattice: Lattice,
@@ -33,9 +34,17 @@ pub(super) struct Unigram {
 /// One thread's memory.
 pub(super) struct Scratch {
     cache: Cache,
-    buffer: Box<[u32; BUFFER]>,
+    group: Box<Group>,
     normal: String,
     steps: Vec<Step>,
+}
+
+/// Words that have been found and not yet encoded.
+struct Group {
+    keys: [Key; MAX_WAITING],
+    spans: [(usize, usize); MAX_WAITING],
+    /// Their ids gather here, where a hit can write past its last id.
+    ids: [u32; MAX_WAITING * MAX_IDS + 8],
 }
 
 enum Cache {
@@ -49,7 +58,8 @@ impl Scratch {
             ..=0x1_0000 => Cache::Narrow(Words::default()),
             _ => Cache::Wide(Words::default()),
         };
-        Self { cache, buffer: Box::new([0; BUFFER]), normal: String::new(), steps: Vec::new() }
+        let group = Box::new(Group { keys: [Key::NONE; _], spans: [(0, 0); _], ids: [0; _] });
+        Self { cache, group, normal: String::new(), steps: Vec::new() }
     }
 }
 
@@ -85,13 +95,13 @@ impl Unigram {
         ids: &mut Vec<u32>,
         unknown: &mut Vec<char>,
     ) {
-        let Scratch { cache, buffer, normal, steps } = scratch;
+        let Scratch { cache, group, normal, steps } = scratch;
         let (first_id, first_unknown) = (ids.len(), unknown.len());
         let known = Known { ids: first_id, score: 0.0, depth: 0 };
         let mut pass = Pass { model: self, text, normal, steps, ids, unknown, known };
         let by_word = self.separators.and_then(|separators| match cache {
-            Cache::Narrow(words) => pass.words(separators, words, buffer),
-            Cache::Wide(words) => pass.words(separators, words, buffer),
+            Cache::Narrow(words) => pass.words(separators, words, group),
+            Cache::Wide(words) => pass.words(separators, words, group),
         });
         if by_word.is_none() {
             pass.ids.truncate(first_id);
@@ -131,44 +141,52 @@ impl Pass<'_> {
         &mut self,
         separators: [u8; 4],
         words: &mut Words<I>,
-        buffer: &mut [u32; BUFFER],
+        group: &mut Group,
     ) -> Option<()> {
         let bytes = self.text.as_bytes();
         let (chunks, rest) = bytes.as_chunks::<CHUNK>();
         let mut last = [separators[0]; CHUNK];
         last[..rest.len()].copy_from_slice(rest);
-        let (mut start, mut count, mut depth) = (0, 0, 0);
+        let (mut start, mut waiting) = (0, 0);
         for (index, chunk) in chunks.iter().chain([&last]).enumerate() {
             let mut marks = find_separators(chunk, separators);
-            if index == chunks.len() {
+            let is_last = index == chunks.len();
+            if is_last {
                 marks &= u64::MAX >> (CHUNK - 1 - rest.len());
             }
             while marks != 0 {
                 let end = index * CHUNK + marks.trailing_zeros() as usize;
                 marks &= marks - 1;
-                let word = std::mem::replace(&mut start, end + 1)..end;
-                let key = match (end - word.start, bytes[word.start..].first_chunk()) {
-                    (0, _) => continue,
-                    (length @ ..=MAX_BYTES, Some(window)) => Some(Key::new(window, length)),
-                    _ => Key::of(&bytes[word.clone()]),
-                };
-                let cached = key.and_then(|key| words.get(key));
-                if let Some(cached) = cached.filter(|cached| depth + count < cached.depth()) {
-                    buffer[count..count + 8].copy_from_slice(&cached.padded_ids());
-                    count += cached.count();
-                    continue;
-                }
-                let is_cached = cached.is_some();
-                self.ids.extend_from_slice(&buffer[..std::mem::take(&mut count)]);
-                self.word(&self.text[word], key, is_cached, words)?;
-                depth = self.depth();
+                group.keys[waiting] = Key::new(&bytes[start..], end - start);
+                group.spans[waiting] = (start, end);
+                waiting += usize::from(end > start);
+                start = end + 1;
             }
-            if count > FLUSH {
-                self.ids.extend_from_slice(&buffer[..std::mem::take(&mut count)]);
-                depth = self.depth();
+            if waiting >= GROUP || is_last {
+                self.group(group, std::mem::take(&mut waiting), words)?;
             }
         }
-        self.ids.extend_from_slice(&buffer[..count]);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn group<I: Id>(&mut self, group: &mut Group, size: usize, words: &mut Words<I>) -> Option<()> {
+        let Group { keys, spans, ids } = group;
+        words.warm(&keys[..size]);
+        let (mut count, mut depth) = (0, self.depth());
+        for (&key, span) in keys[..size].iter().zip(spans) {
+            let cached = words.get(key);
+            if let Some(cached) = cached.filter(|cached| depth + count < cached.depth()) {
+                ids[count..count + 8].copy_from_slice(&cached.padded_ids());
+                count += cached.count();
+                continue;
+            }
+            let is_cached = cached.is_some();
+            self.ids.extend_from_slice(&ids[..std::mem::take(&mut count)]);
+            self.word(&self.text[span.0..span.1], key, is_cached, words)?;
+            depth = self.depth();
+        }
+        self.ids.extend_from_slice(&ids[..count]);
         Some(())
     }
 
@@ -177,7 +195,7 @@ impl Pass<'_> {
     fn word<I: Id>(
         &mut self,
         word: &str,
-        key: Option<Key>,
+        key: Key,
         is_cached: bool,
         words: &mut Words<I>,
     ) -> Option<()> {
@@ -192,9 +210,7 @@ impl Pass<'_> {
         if !is_cached {
             let path = self.search(0.0);
             let safe_depth = self.safe_depth(&path);
-            if let Some(key) = key {
-                words.insert(key, &self.ids[first_id..], safe_depth);
-            }
+            words.insert(key, &self.ids[first_id..], safe_depth);
             if depth < safe_depth {
                 return Some(());
             }

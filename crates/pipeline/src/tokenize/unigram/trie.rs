@@ -10,8 +10,10 @@ const FREE: u32 = u32::MAX;
 struct Node {
     parent: u32,
     base: u32,
+    /// A bit for each child's byte, modulo 32. Most walks end here without a further load.
+    children: u32,
     /// The score of the piece that ends here, or minus infinity.
-    score: f64,
+    score: f32,
 }
 
 pub(super) struct Trie {
@@ -21,7 +23,7 @@ pub(super) struct Trie {
 }
 
 /// A piece's text, id and score.
-pub(super) type Entry<'a> = (&'a [u8], u32, f64);
+pub(super) type Entry<'a> = (&'a [u8], u32, f32);
 
 impl Trie {
     pub(super) fn new(mut entries: Vec<Entry<'_>>) -> Self {
@@ -54,6 +56,7 @@ impl Trie {
             let base = base.unwrap_or_else(|| trie.grow());
             trie.nodes[node].base = base as u32;
             for &(byte, run) in &groups {
+                trie.nodes[node].children |= 1 << (byte % 32);
                 trie.nodes[base ^ byte].parent = node as u32;
                 pending.push((base ^ byte, depth + 1, run));
             }
@@ -64,7 +67,10 @@ impl Trie {
     /// Adds an empty block, and gives its start.
     fn grow(&mut self) -> usize {
         let start = self.nodes.len();
-        self.nodes.resize(start + BLOCK, Node { parent: FREE, base: 0, score: f64::NEG_INFINITY });
+        self.nodes.resize(
+            start + BLOCK,
+            Node { parent: FREE, base: 0, children: 0, score: f32::NEG_INFINITY },
+        );
         self.ids.resize(start + BLOCK, 0);
         start
     }
@@ -72,16 +78,19 @@ impl Trie {
     /// Calls `visit` with the length, node and score of each prefix of `text` that begins a piece.
     /// The score is minus infinity unless the prefix is a whole piece.
     #[inline]
-    pub(super) fn prefixes(&self, text: &[u8], mut visit: impl FnMut(usize, u32, f64)) {
-        let (mut at, mut base) = (0, self.nodes[0].base);
+    pub(super) fn prefixes(&self, text: &[u8], mut visit: impl FnMut(usize, u32, f32)) {
+        let (mut at, mut node) = (0, &self.nodes[0]);
         for (index, &byte) in text.iter().enumerate() {
-            let child = base ^ u32::from(byte);
-            let node = &self.nodes[child as usize];
+            if node.children >> (byte % 32) & 1 == 0 {
+                return;
+            }
+            let child = node.base ^ u32::from(byte);
+            node = &self.nodes[child as usize];
             if node.parent != at {
                 return;
             }
             visit(index + 1, child, node.score);
-            (at, base) = (child, node.base);
+            at = child;
         }
     }
 

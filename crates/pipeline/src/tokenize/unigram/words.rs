@@ -1,7 +1,7 @@
 //! A bounded cache from short words to their ids, laid out so that a hit reads one cache line.
 
 /// The longest word that is cached, in bytes. The key's last byte holds the length.
-pub(super) const MAX_BYTES: usize = 15;
+const MAX_BYTES: usize = 15;
 /// The most ids that a cached word may have.
 pub(super) const MAX_IDS: usize = 6;
 /// Depths are stored in units of this.
@@ -31,27 +31,28 @@ impl Id for u32 {
 pub(super) struct Key(u128);
 
 impl Key {
-    /// The key of the first `length` bytes, from 1 to [`MAX_BYTES`].
+    /// The key of every word that is too long. Nothing is stored under it.
+    pub(super) const NONE: Self = Self(u128::MAX);
+
+    /// The key of the first `length` bytes of `text`.
     #[inline]
-    pub(super) fn new(bytes: &[u8; 16], length: usize) -> Self {
+    pub(super) fn new(text: &[u8], length: usize) -> Self {
         /// For each length, the bits to keep and the bits to set.
-        const MASKS: [(u128, u128); 16] = {
-            let mut masks = [(0, 0); 16];
+        const MASKS: [(u128, u128); MAX_BYTES + 1] = {
+            let mut masks = [(0, 0); _];
             let mut length = 0;
-            while length < 16 {
+            while length <= MAX_BYTES {
                 masks[length] = ((1 << (8 * length)) - 1, (length as u128) << 120);
                 length += 1;
             }
             masks
         };
-        let (keep, set) = MASKS[length & 15];
-        Self(u128::from_le_bytes(*bytes) & keep | set)
-    }
-
-    pub(super) fn of(word: &[u8]) -> Option<Self> {
-        let mut bytes = [0; 16];
-        bytes[..MAX_BYTES].get_mut(..word.len())?.copy_from_slice(word);
-        Some(Self::new(&bytes, word.len()))
+        let Some((keep, set)) = MASKS.get(length) else { return Self::NONE };
+        let bits = match text.first_chunk() {
+            Some(&window) => u128::from_le_bytes(window),
+            None => text[..length].iter().rfold(0, |bits, &byte| bits << 8 | u128::from(byte)),
+        };
+        Self(bits & keep | set)
     }
 
     #[inline]
@@ -102,16 +103,29 @@ pub(super) struct Words<I> {
 
 impl<I: Id> Words<I> {
     #[inline]
+    fn set(&self, key: Key) -> Option<&Set<I>> {
+        self.sets.get(key.hash() & self.sets.len().wrapping_sub(1))
+    }
+
+    /// Brings the sets of some keys into the processor's cache. Nothing here waits on a load, so
+    /// many are in flight at once.
+    #[inline]
+    pub(super) fn warm(&self, keys: &[Key]) {
+        let sets = keys.iter().filter_map(|&key| self.set(key));
+        std::hint::black_box(sets.fold(0, |bits, set| bits ^ set.0[0].key.0 as u64));
+    }
+
+    #[inline]
     pub(super) fn get(&self, key: Key) -> Option<&Word<I>> {
-        let Set(ways) = self.sets.get(key.hash() & self.sets.len().wrapping_sub(1))?;
+        let Set(ways) = self.set(key)?;
         // Which way holds a word is unpredictable, so it is chosen without a branch.
         let word = &ways[usize::from(ways[1].key == key)];
         (word.key == key).then_some(word)
     }
 
-    /// Adds a word that is not in the cache, unless it has too many ids.
+    /// Adds a word that is not in the cache, unless it has too many bytes or ids.
     pub(super) fn insert(&mut self, key: Key, ids: &[u32], depth: usize) {
-        if ids.len() > MAX_IDS {
+        if key == Key::NONE || ids.len() > MAX_IDS {
             return;
         }
         if self.inserted >= self.sets.len() / 2 && self.sets.len() < MAX_SETS {
