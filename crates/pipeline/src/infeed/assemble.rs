@@ -10,7 +10,7 @@ use super::batch::{Batch, Example, Feature};
 use super::dataset::{Lengths, Member};
 use super::noise::Scratch;
 use super::plan::{Pick, Plan};
-use super::random::{Purpose, Random};
+use super::random::Purpose;
 use crate::Result;
 use crate::cache::{Block, BlockReader, Column, Split};
 use crate::schema::{Objective, Values};
@@ -124,7 +124,7 @@ impl Assembler {
         let mut load = || {
             let length = lengths(targets, &segments).sum();
             widen(targets.values(segments.clone()), self.scratch.raw(length));
-            Random::new(layout.seed, Purpose::Noise, &[pick.slot])
+            Purpose::Noise.random(layout.seed, &[pick.slot])
         };
         let [inputs, targets] = match member.objective {
             Objective::Plain => {

@@ -4,7 +4,7 @@
 //! spaced like the pixels of a line. How many went left before any draw is then one multiplication,
 //! so a seek costs nothing, and every stretch of draws is within a few of the exact rates.
 
-use super::random::{Purpose, Random};
+use super::random::Purpose;
 
 /// Rates and phases are fractions of this.
 const ONE: u128 = 1 << 64;
@@ -28,7 +28,7 @@ impl Blend {
         let (middle, sum) = (first + left.len(), |rates: &[f64]| rates.iter().sum::<f64>());
         Self::Fork {
             rate: (sum(left) / (sum(left) + sum(right)) * ONE as f64) as u128,
-            phase: Random::new(seed, Purpose::Blend, &[middle as u64]).next(),
+            phase: Purpose::Blend.random(seed, &[middle as u64]).next(),
             sides: Box::new([Self::subtree(left, first, seed), Self::subtree(right, middle, seed)]),
         }
     }

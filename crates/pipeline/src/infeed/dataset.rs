@@ -144,11 +144,7 @@ impl Dataset {
 
     /// The tokenizer that made its caches. It is loaded on the first call.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        let load = || {
-            let (name, bytes) = self.0.caches[0].tokenizer_file()?;
-            Tokenizer::from_file(name, bytes)
-        };
-        self.0.tokenizer.get_or_init(load).clone()
+        self.0.tokenizer.get_or_init(|| self.0.caches[0].tokenizer()).clone()
     }
 
     /// The lengths of its batches' rows.

@@ -1,6 +1,6 @@
 //! Objectives that make inputs and targets out of raw text, anew each time a row is read.
 
-use super::random::Random;
+use crate::random::Random;
 use crate::schema::Noise;
 
 /// Spans are copied this many tokens at a time, whatever their length, since a loop whose count is
@@ -145,7 +145,7 @@ mod tests {
         let sentinels: Vec<u32> = (32_000..32_100).rev().collect();
         for length in (0..=700).rev() {
             let raw = counting(&mut scratch, length);
-            let mut random = Random::new(0, Purpose::Noise, &[length as u64]);
+            let mut random = Purpose::Noise.random(0, &[length as u64]);
             let [inputs, targets] = scratch.corrupt_spans(noise, &sentinels, EOS, &mut random);
             assert_eq!((inputs.len(), targets.len()), noise.lengths(length));
             let [inputs, targets] = [inputs, targets].map(|ids| ids.strip_suffix(&[EOS]).unwrap());
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn every_way_to_cut_is_as_likely() {
-        let mut random = Random::new(0, Purpose::Noise, &[]);
+        let mut random = Purpose::Noise.random(0, &[]);
         let (mut marks, mut ends, mut counts) = (Vec::new(), Vec::new(), HashMap::new());
         for _ in 0..10_000 {
             span_ends(6, 3, &mut random, &mut marks, &mut ends);
@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn a_prefix_and_its_rest_fit_and_lose_nothing() {
-        let (mut scratch, mut random) = (Scratch::default(), Random::new(0, Purpose::Noise, &[]));
+        let (mut scratch, mut random) = (Scratch::default(), Purpose::Noise.random(0, &[]));
         let mut cuts = std::collections::BTreeSet::new();
         for length in (1..=11).cycle().take(2000) {
             let raw = counting(&mut scratch, length);

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::random::{Purpose, Random};
+use super::random::Purpose;
 
 /// The most lanes. A host reads only its own, so up to this many hosts read no block twice.
 const MAX_LANES: u64 = 64;
@@ -107,11 +107,11 @@ impl Order {
             } else {
                 // Lanes that share a block deal its rows anew, or a small cache would hardly move.
                 let mut dealt: Vec<_> = all.collect();
-                Random::new(seed, Purpose::Cut, &[number, at as u64]).shuffle(&mut dealt);
+                Purpose::Cut.random(seed, &[number, at as u64]).shuffle(&mut dealt);
                 rows.extend_from_slice(&dealt[from..to]);
             }
         }
-        Random::new(seed, Purpose::Window, &[number, lane, index as u64]).shuffle(&mut rows);
+        Purpose::Window.random(seed, &[number, lane, index as u64]).shuffle(&mut rows);
         let start = first_draw + span.start - stretch.start;
         let blocks = blocks[first..=last].iter().map(|&block| block as usize).collect();
         Window { draws: start..start + rows.len() as u64, blocks, rows }
@@ -122,7 +122,7 @@ impl Order {
             return &self.recent[at];
         }
         let mut blocks: Vec<u32> = (0..self.block_rows.len() as u32).collect();
-        Random::new(self.seed, Purpose::Blocks, &[number]).shuffle(&mut blocks);
+        Purpose::Blocks.random(self.seed, &[number]).shuffle(&mut blocks);
         let ends = blocks.iter().scan(0, |end, &block| {
             *end += u64::from(self.block_rows[block as usize]);
             Some(*end)

@@ -7,7 +7,7 @@ use super::Options;
 use super::blend::Blend;
 use super::blocks::{Lazy, Live};
 use super::order::{Lanes, Order, Window};
-use super::random::{Purpose, Random};
+use super::random::Purpose;
 use crate::cache::Split;
 
 /// One row of a batch, before any of it is read.
@@ -67,7 +67,7 @@ impl Shuffled {
             let (own_lanes, seed) = match splits.len() {
                 1 => (lanes, options.seed),
                 _ => {
-                    let seed = Random::new(options.seed, Purpose::Member, &[number]).next();
+                    let seed = Purpose::Member.random(options.seed, &[number]).next();
                     (Lanes { slots: 1, ..lanes }, seed)
                 }
             };
