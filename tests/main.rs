@@ -3,5 +3,6 @@
 mod cache_content;
 mod caching;
 mod devices;
+mod inspect;
 mod layers;
 mod support;

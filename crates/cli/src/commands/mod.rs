@@ -5,6 +5,7 @@ mod compile;
 mod doctor;
 mod estimate;
 mod eval;
+mod inspect;
 mod plugin;
 mod tasks;
 mod train;
@@ -36,6 +37,8 @@ pub(crate) enum Command {
     Eval(Box<eval::EvalArgs>),
     /// Compile a step for a TPU slice, with no TPU, and say whether it fits
     Compile(Box<compile::CompileArgs>),
+    /// Describe a cache, print its examples or batches, or check it for damage
+    Inspect(inspect::Inspect),
     /// Check devices, plugins and storage
     Doctor(doctor::DoctorArgs),
     /// Manage the PJRT plugins that drive devices
@@ -54,6 +57,7 @@ impl Command {
             Self::Train(args) => args.run(context),
             Self::Eval(args) => args.run(context),
             Self::Compile(args) => args.run(context),
+            Self::Inspect(args) => args.run(context),
             Self::Doctor(args) => args.run(context),
             Self::Plugin(args) => args.run(context),
             Self::Estimate(args) => args.run(context),

@@ -1,0 +1,90 @@
+//! `inspect --examples`: the ids of every example.
+
+use serde::Serialize;
+use tpuft_pipeline::Result;
+use tpuft_pipeline::cache::{Block, Split};
+use tpuft_pipeline::infeed::Dataset;
+use tpuft_pipeline::schema::{INPUTS, TARGETS};
+
+use crate::output::Output;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    /// Only in a mixture.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task: Option<&'a str>,
+    index: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inputs: Option<Vec<u32>>,
+    targets: Vec<u32>,
+}
+
+pub(super) fn print(dataset: &Dataset, split: &str, output: &Output) -> Result<()> {
+    let caches = dataset.caches();
+    let splits = caches.iter().map(|cache| cache.split(split)).collect::<Result<Vec<_>>>()?;
+    for (cache, split) in caches.iter().zip(splits) {
+        let task = (caches.len() > 1).then(|| cache.name());
+        let emit =
+            |index, inputs, targets| output.json_line(&Line { task, index, inputs, targets });
+        if split.features().iter().any(|feature| feature.name == INPUTS) {
+            pairs(split, emit)?;
+        } else {
+            documents(split, |index, targets| emit(index, None, targets))?;
+        }
+    }
+    Ok(())
+}
+
+fn ids(split: &Split, block: &Block, name: &str, segment: usize) -> Option<Vec<u32>> {
+    let position = split.features().iter().position(|feature| feature.name == name)?;
+    block.feature(position).values(segment..segment + 1).to_ids()
+}
+
+fn segments(block: &Block) -> impl Iterator<Item = usize> {
+    (0..block.rows()).flat_map(|row| block.segments(row))
+}
+
+fn pairs(
+    split: &Split,
+    emit: impl Fn(u64, Option<Vec<u32>>, Vec<u32>) -> Result<()>,
+) -> Result<()> {
+    let mut reader = split.reader();
+    for number in 0..split.blocks().len() {
+        let block = reader.read(number)?;
+        for segment in segments(&block) {
+            let [inputs, targets] = [INPUTS, TARGETS].map(|name| ids(split, &block, name, segment));
+            emit(block.index(segment), inputs, targets.unwrap_or_default())?;
+        }
+    }
+    Ok(())
+}
+
+/// A long document lies in pieces all over the cache. One pass finds them, and a second joins them.
+fn documents(split: &Split, emit: impl Fn(u64, Vec<u32>) -> Result<()>) -> Result<()> {
+    let mut reader = split.reader();
+    let mut pieces = Vec::new();
+    for number in 0..split.blocks().len() {
+        let block = reader.read(number)?;
+        let place =
+            |segment| (block.index(segment), block.offset(segment), number as u32, segment as u32);
+        pieces.extend(segments(&block).map(place));
+    }
+    pieces.sort_unstable();
+    let mut documents: Vec<_> = pieces.chunk_by(|a, b| a.0 == b.0).collect();
+    // Short documents that share a block then cost one decoding between them.
+    documents.sort_by_key(|pieces| (pieces.len() > 1, pieces[0].2));
+    let mut last: Option<(u32, Block)> = None;
+    for document in documents {
+        let mut targets = Vec::new();
+        for &(_, _, number, segment) in document {
+            let block = match last.take() {
+                Some((held, block)) if held == number => block,
+                _ => reader.read(number as usize)?,
+            };
+            targets.extend(ids(split, &block, TARGETS, segment as usize).unwrap_or_default());
+            last = Some((number, block));
+        }
+        emit(document[0].0, targets)?;
+    }
+    Ok(())
+}
