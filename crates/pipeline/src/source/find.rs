@@ -111,6 +111,12 @@ pub(super) fn parent(path: &str) -> (&str, &str) {
     path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
 }
 
+/// Tells a file on the hub from a folder without asking. Folders have dots too, as in `3.0.0`.
+fn has_extension(path: &str) -> bool {
+    let known = ["parquet", "jsonl", "json", "csv", "tsv", "txt", "tfrecord", "gz", "zst"];
+    path.rsplit_once('.').is_some_and(|(_, extension)| known.contains(&extension))
+}
+
 fn walk(folder: &Location, prefix: &str, depth: usize, files: &mut Vec<String>) -> Result<()> {
     for entry in folder.list()?.into_iter().filter(|entry| !entry.name.starts_with('.')) {
         let path = join(prefix, &entry.name);
@@ -169,7 +175,7 @@ pub(crate) fn files(name: &str, sink: &dyn Sink) -> Result<Vec<Blob>> {
             Location::parse(path)?.list()?.is_empty()
                 && Location::parse(path)?.try_open()?.is_some()
         }
-        Tree::Hub { .. } => wildcard.is_none() && parent(path).1.contains('.'),
+        Tree::Hub { .. } => wildcard.is_none() && has_extension(path),
     };
     if is_file {
         return tree.blobs("", &[path.into()], sink);
@@ -315,7 +321,7 @@ pub(crate) fn splits(name: &str, task: &str, sink: &dyn Sink) -> Result<Vec<File
 /// Whether `name` is a folder that holds splits of its own, and so is not all training data.
 pub(crate) fn holds_splits(name: &str, sink: &dyn Sink) -> Result<bool> {
     let (tree, folder) = Tree::of(name)?;
-    if matches!(tree, Tree::Hub { .. }) && parent(folder).1.contains(['.', '*']) {
+    if matches!(tree, Tree::Hub { .. }) && has_extension(folder) {
         return Ok(false);
     }
     let files = tree.list(folder, 5, sink)?;

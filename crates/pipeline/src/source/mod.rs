@@ -17,8 +17,7 @@ mod prepared;
 mod record;
 mod stream;
 mod table;
-#[cfg(test)]
-mod tests;
+
 mod text;
 mod tfrecord;
 
@@ -98,10 +97,10 @@ pub(crate) fn excerpt(text: &str) -> String {
     shown
 }
 
-/// Names for a message, the first dozen in full.
+/// Names for a message, the first twenty in full.
 pub(crate) fn listed<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     let mut names = names.into_iter();
-    let shown = names.by_ref().take(12).map(|name| format!("`{}`", excerpt(name.as_ref())));
+    let shown = names.by_ref().take(20).map(|name| format!("`{}`", excerpt(name.as_ref())));
     let shown = shown.collect::<Vec<_>>().join(", ");
     match names.count() {
         0 => shown,

@@ -55,6 +55,8 @@ pub(super) fn read_documents(
         let bad = lines(&run.bytes, run.start.lines).find(|(_, text)| utf8(text).is_err());
         error.at(Place { file, at: At::Line(bad.map_or(line, |(number, _)| number)) })
     })?;
+    // Whether an editor ends the file with a line break is no part of the text.
+    let text = if run.last { text.trim_end() } else { text };
     let mut record = Record::default();
     let mut pieces = text.split(BOUNDARY).enumerate().peekable();
     while let Some((index, piece)) = pieces.next() {

@@ -79,27 +79,19 @@ pub(super) fn apply(
     out: &mut String,
 ) -> Result<usize> {
     let Some((&last, before)) = filters.split_last() else { return operand(scene, item, out) };
-    let input = |scene: &mut Scene<'_>, item| {
-        let mut text = String::new();
-        let items = apply(before, operand, scene, item, &mut text)?;
-        scene.spend(text.len()).map(|()| (text, items))
-    };
+    let input = |scene: &mut Scene<'_>, item| one(before, operand, scene, item);
     let fault = |text: &str, what: &str| {
         Error::new(format!("`{}` {what}", excerpt(text))).with_hint("fix the record")
     };
     match last {
         Filter::First => Ok(apply(before, operand, scene, 0, out)?.min(1)),
-        Filter::Join | Filter::Distinct => {
-            let mut items = Vec::new();
-            for item in 0..input(scene, 0)?.1 {
-                items.push(input(scene, item)?.0);
-            }
-            if let Filter::Join = last {
-                out.push_str(&items.join(", "));
-                return Ok(1);
-            }
-            let items = BTreeSet::from_iter(items);
-            out.extend(items.iter().nth(item).or(items.last()).map(String::as_str));
+        Filter::Join => {
+            out.push_str(&list(before, operand, scene)?.join(", "));
+            Ok(1)
+        }
+        Filter::Distinct => {
+            let items = list(filters, operand, scene)?;
+            out.extend(items.get(item).or(items.last()).map(String::as_str));
             Ok(items.len())
         }
         Filter::Text(edit) => match input(scene, item)? {
@@ -124,6 +116,28 @@ pub(super) fn apply(
             Ok(items)
         }
     }
+}
+
+/// One item of `operand` through `filters`, and the number of items.
+fn one(
+    filters: &[Filter],
+    operand: &Operand<'_>,
+    scene: &mut Scene<'_>,
+    item: usize,
+) -> Result<(String, usize)> {
+    let mut text = String::new();
+    let items = apply(filters, operand, scene, item, &mut text)?;
+    scene.spend(text.len()).map(|()| (text, items))
+}
+
+/// Every item of `operand` through `filters`.
+fn list(filters: &[Filter], operand: &Operand<'_>, scene: &mut Scene<'_>) -> Result<Vec<String>> {
+    if let [before @ .., Filter::Distinct] = filters {
+        return Ok(BTreeSet::from_iter(list(before, operand, scene)?).into_iter().collect());
+    }
+    let (first, items) = one(filters, operand, scene, 0)?;
+    let rest = (1..items).map(|item| Ok(one(filters, operand, scene, item)?.0));
+    [Ok(first)].into_iter().chain(rest).take(items).collect()
 }
 
 /// One item of a slot as a position, and the number of its items.

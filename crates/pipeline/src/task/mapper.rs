@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::file::Definition;
+use super::file::{Choices, Definition};
 use super::labels::Labels;
 use super::template::{Scene, Template};
 use super::{Content, Objective};
@@ -169,8 +169,13 @@ impl Mapper {
             objective: definition.objective,
             inputs: definition.inputs.as_ref().map(|_| "{inputs}".into()),
             targets: Some("{targets}".into()),
-            references: vec!["{references}".into()],
-            fields: [("references".into(), super::file::Choices::Many(references))].into(),
+            // WSC's label and MultiRC's question keep the names that t5 gives them.
+            references: ["{references}".into()]
+                .into_iter()
+                .chain(definition.train_if.clone())
+                .collect(),
+            group: definition.group.as_ref().map(|_| "{idx.paragraph} {idx.question}".into()),
+            fields: [("references".into(), Choices::Many(references))].into(),
             tokenized: true,
             ..Definition::default()
         })

@@ -6,7 +6,7 @@ use serde::de::{self, DeserializeSeed, Deserializer as _, MapAccess, SeqAccess, 
 use serde_json::value::RawValue;
 
 use super::super::record::{Visit, utf8};
-use super::super::{At, Found, Record, Value, Wanted, excerpt, same_name};
+use super::super::{At, Found, Record, Value, Wanted, count_newlines, excerpt, same_name};
 use crate::{Error, Result};
 
 /// How deeply a field that is read may nest lists and objects.
@@ -211,15 +211,21 @@ impl<'a> Scope<'a> {
             false => Err(not_an_object(raw)),
         };
         let inner = match filled {
-            Ok(Some(inner)) => inner,
-            Ok(None) => {
+            // An object that has every field is a record, whatever else is nested in it.
+            Ok(Some(inner)) if wanted.unmet(|slot| record.has(slot)).is_some() => inner,
+            Ok(_) => {
                 let checked = wanted.check(record, || self.names());
                 return visit(Found { at, raw, record: checked.map(|()| &*record) });
             }
             Err(error) => return visit(Found { at, raw, record: Err(error) }),
         };
         let (outer, mut result) = (record.values.clone(), Ok(()));
-        let mut enter = |text| {
+        let (mut at, mut counted) = (at, 0);
+        let mut enter = |text: &'a str| {
+            if let At::Item { line, .. } = &mut at {
+                let offset = text.as_ptr().addr() - raw.as_ptr().addr();
+                *line += count_newlines(&raw[std::mem::replace(&mut counted, offset)..offset]);
+            }
             if result.is_ok() {
                 record.values.clone_from(&outer);
                 result = Scope { text, level: self.level + 1 }.read(at, wanted, record, visit);

@@ -3,7 +3,7 @@
 use super::super::detect::{Head, Kind, Layout};
 use super::super::frame::without_line_end;
 use super::super::{At, Format, Options, Place, Quotes, Surveyed, Wanted};
-use super::super::{counted, listed, same_name};
+use super::super::{listed, same_name};
 use super::{Dialect, Table, quotes, row, wrong_width};
 use crate::{Error, Result};
 
@@ -225,10 +225,11 @@ fn find_top<'a>(
             .with_hint("name every column with --columns")),
         None if top.cells.len() == width && top.has_only_column_words() => Ok(header(top, columns)),
         None if fitting(lines) == 0 && lines.len() > 1 => {
-            Err(wrong_width(first.dialect, width, first.width).at(place(first)).with_hint(format!(
-                "the task reads {}; if the file has other columns, name them all with --columns",
-                counted(width as u64, "column")
-            )))
+            let hint = match first.width {
+    1 => "for running text pass --task span-corruption, and for two files whose lines correspond, --parallel".into(),
+    _ => format!("name every column in order, as in --columns id,{}", columns.join(",")),
+};
+            Err(wrong_width(first.dialect, width, first.width).at(place(first)).with_hint(hint))
         }
         None if !top.fits(width) || !top.could_be_names() => Ok(rows),
         // T5's TSV has no header, but a CSV usually does.

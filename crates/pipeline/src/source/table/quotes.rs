@@ -16,12 +16,18 @@ const LOOKAHEAD: usize = 4 << 20;
 /// Rows for one reading, against at most a quarter as many for the other, that end the search.
 const ENOUGH: u64 = 200;
 
+/// Rows that must have just their commas quoted before that is taken for a rule.
+const NO_COINCIDENCE: u64 = 3;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
     Literal,
     Spreadsheet,
     /// Every cell but numbers is in quotes, as R and `QUOTE_ALL` write them.
     AllQuoted,
+    /// Just the cells with a comma are in quotes. Excel does that even between tabs, and so does
+    /// anyone who cites a sentence.
+    CommasQuoted,
     /// Both readings are possible, and they differ.
     Either,
     /// Both readings agree, or both fail.
@@ -33,9 +39,12 @@ struct Tally {
     literal: u64,
     spreadsheet: u64,
     all_quoted: u64,
+    commas_quoted: u64,
     either: u64,
     /// Whether some row has no quote at all.
     bare: bool,
+    /// Whether such a row has a comma.
+    bare_comma: bool,
     /// The first line that a spreadsheet may have quoted.
     first: Option<u64>,
 }
@@ -57,8 +66,8 @@ pub(super) fn are_a_spreadsheets(
         used = tally.add(&buffer, ended || buffer.len() >= LOOKAHEAD, lines, dialect, width);
         lines += count_newlines(&buffer[..used]);
         length = if used == 0 { LOOKAHEAD } else { LOOKAHEAD / 16 };
-        let (more, fewer) =
-            (tally.literal.max(tally.spreadsheet), tally.literal.min(tally.spreadsheet));
+        let (literal, spreadsheet) = tally.votes();
+        let (more, fewer) = (literal.max(spreadsheet), literal.min(spreadsheet));
         if ended || more >= ENOUGH.max(4 * fewer) {
             break;
         }
@@ -89,6 +98,7 @@ impl Tally {
                 _ => memchr::memrchr(b'\n', plain).map_or(0, |newline| newline + 1),
             };
             self.bare |= !plain[..skip].trim_ascii().is_empty();
+            self.bare_comma |= memchr::memchr(b',', &plain[..skip]).is_some();
             at += skip;
             let Some((verdict, length)) =
                 quote.and_then(|_| judge(&bytes[at..], ended, dialect, width))
@@ -99,6 +109,7 @@ impl Tally {
                 Verdict::Literal => self.literal += 1,
                 Verdict::Spreadsheet => self.spreadsheet += 1,
                 Verdict::AllQuoted => self.all_quoted += 1,
+                Verdict::CommasQuoted => self.commas_quoted += 1,
                 Verdict::Either => self.either += 1,
                 Verdict::Nothing => {}
             }
@@ -109,12 +120,18 @@ impl Tally {
         }
     }
 
+    /// The rows that speak for literal quotes, and for a spreadsheet's.
+    fn votes(&self) -> (u64, u64) {
+        // A program that quotes every cell, or every comma, does so in every row.
+        let all = if self.bare { 0 } else { self.all_quoted };
+        let by_rule = !self.bare_comma && self.literal == 0 && self.commas_quoted >= NO_COINCIDENCE;
+        (self.literal, self.spreadsheet + all + if by_rule { self.commas_quoted } else { 0 })
+    }
+
     fn decide(&self) -> Option<bool> {
-        let Self { literal, spreadsheet, all_quoted, either, bare, .. } = *self;
-        // A program that quotes every cell does so in every row.
-        let spreadsheet = spreadsheet + if bare { 0 } else { all_quoted };
+        let (literal, spreadsheet) = self.votes();
         match (literal, spreadsheet) {
-            (0, 0) if either > 0 => None,
+            (0, 0) if self.either > 0 || self.commas_quoted > 0 && !self.bare_comma => None,
             (_, 0) => Some(false),
             _ if spreadsheet >= 4 * literal => Some(true),
             _ if literal >= 4 * spreadsheet => Some(false),
@@ -155,8 +172,7 @@ fn judge(bytes: &[u8], ended: bool, dialect: Dialect, width: usize) -> Option<(V
     } else if spans_lines {
         Verdict::Either
     } else if cells.iter().all(|cell| cell.quoted == has(cell, b',')) {
-        // Excel quotes a cell for its commas even between tabs; so does anyone citing a sentence.
-        Verdict::Either
+        Verdict::CommasQuoted
     } else if cells.iter().all(|cell| cell.quoted || cell.is_blank() || is_number(cell)) {
         Verdict::AllQuoted
     } else {
