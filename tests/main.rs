@@ -5,4 +5,6 @@ mod caching;
 mod devices;
 mod inspect;
 mod layers;
+mod real_sources;
+mod sources;
 mod support;

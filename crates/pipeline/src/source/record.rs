@@ -187,11 +187,11 @@ impl Record {
     /// Adds a text to a slot. The texts of one slot must be added one after another.
     pub(super) fn push_with(&mut self, slot: usize, write: impl FnOnce(&mut String)) {
         if let Value::Integers(earlier) = self.values[slot].clone() {
-    // A list of answers may start with a number.
-    self.values[slot] = Value::Absent;
-    earlier.for_each(|at| self.push_display(slot, self.integers[at]));
-}
-write(&mut self.text);
+            // A list of answers may start with a number.
+            self.values[slot] = Value::Absent;
+            earlier.for_each(|at| self.push_display(slot, self.integers[at]));
+        }
+        write(&mut self.text);
         self.ends.push(self.text.len());
         let end = self.ends.len();
         match &mut self.values[slot] {
