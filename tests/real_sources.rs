@@ -82,10 +82,16 @@ fn csv_spectrum_gives_its_expected_rows() {
         let csv = csv.to_str().unwrap();
         let json = csv.replace("/csvs/", "/json/").replace(".csv", ".json");
         let rows: Vec<Value> = serde_json::from_slice(&fs::read(&json).unwrap()).unwrap();
+        // The `_crlf` files are kept with plain newlines, though their expected rows are not.
+        let (sandbox, text) =
+            (Sandbox::new(), fs::read_to_string(csv).unwrap().replace("\r\n", "\n"));
+        sandbox
+            .write("a.csv", if csv.contains("_crlf") { text.replace('\n', "\r\n") } else { text });
+        let csv = sandbox.path("a.csv").display().to_string();
         for name in rows[0].as_object().unwrap().keys() {
             let expected: Vec<_> =
                 rows.iter().map(|row| row[name].as_str().map(String::from)).collect();
-            for path in [csv, &json] {
+            for path in [&csv, &json] {
                 assert_eq!(column(path, &format!("{{{name}}}")), expected, "{path}");
             }
         }

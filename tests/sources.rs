@@ -98,6 +98,8 @@ fn files_are_named_by_folder_glob_set_or_split() {
         ("dir/dev.old.tsv", "x"),
         ("dir/test.tsv", "f"),
         ("odd[1].tsv", "g"),
+        ("both/qa_train.tsv", "h"),
+        ("both/qa_dev.tsv", "i"),
     ];
     for (name, target) in files {
         sandbox.write(name, format!("some text\t{target}\n"));
@@ -109,6 +111,7 @@ fn files_are_named_by_folder_glob_set_or_split() {
         ("--data set/qa.tsv@2", "train:a train:b"),
         ("--data 'dev=s*/qa*' --data odd[1].tsv", "train:g validation:a validation:b"),
         ("--data '**/2.tsv'", "train:d"),
+        ("--data both", "train:h validation:i"),
         ("--data dir", "train:c train:d validation:e"),
         ("--data-dir dir --data validation=dir/test.tsv", "train:c train:d validation:f"),
     ] {
@@ -116,7 +119,7 @@ fn files_are_named_by_folder_glob_set_or_split() {
     }
     sandbox
         .run(&preview("--data-dir dir"))
-        .says(&["validation is `val.tsv`, and not `dev.old.tsv`"]);
+        .says(&["validation is `val.tsv`, and not `dev.old.tsv`", "leaving out `test.tsv`"]);
     sandbox.write("dir/val.csv", "");
     sandbox.fails(
         &preview("--data-dir dir"),

@@ -285,12 +285,20 @@ pub(crate) fn splits(name: &str, task: &str, sink: &dyn Sink) -> Result<Vec<File
     if let (Tree::Store, Some(splits)) = (&tree, prepared::splits(&folder, &files, sink)?) {
         return Ok(splits);
     }
-    let mut candidates = BTreeMap::<_, Vec<_>>::new();
+    let (mut candidates, mut left_out) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for path in files.iter().filter(|path| !is_paperwork(path)) {
         if let Some((split, (name, length))) = split_of(path) {
             let rank = (path.matches('/').count(), name, length);
             candidates.entry(split).or_default().push((rank, path.clone()));
+        } else {
+            left_out.push(path);
         }
+    }
+    if !left_out.is_empty() && !candidates.is_empty() {
+        sink.note(&format!(
+            "{name}: leaving out {}, not named train or validation",
+            listed(left_out)
+        ));
     }
     let mut splits = Vec::new();
     for (split, paths) in candidates {
@@ -331,5 +339,7 @@ pub(crate) fn holds_splits(name: &str, sink: &dyn Sink) -> Result<bool> {
             words(path).first().is_some_and(|word| word == "train") || shard_of(path).is_some();
         plain && split_of(path).is_some_and(|(split, _)| split == "train")
     };
-    Ok(files.iter().any(|path| is_train(path) || prepared::is_metadata(path)))
+    let has = |name| files.iter().filter_map(|path| split_of(path)).any(|(split, _)| split == name);
+    let has_both = has("train") && has("validation");
+    Ok(has_both || files.iter().any(|path| is_train(path) || prepared::is_metadata(path)))
 }

@@ -48,7 +48,7 @@ impl ChunkReader for File {
     }
 }
 
-/// Runs the `parquet` crate, which panics on some damaged files.
+/// Runs the `parquet` crate, which may panic on a damaged file.
 fn guarded<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<T>
 where
     E: std::error::Error + Send + Sync + 'static,
@@ -99,6 +99,17 @@ impl Columns {
             // Without the writer's Arrow schema there are no dictionaries or large types to handle.
             let options = || ArrowReaderOptions::new().with_skip_arrow_metadata(true);
             let plain = ArrowReaderMetadata::load(&File(blob.clone()), options())?;
+            let chunks = plain.metadata().row_groups().iter().flat_map(|group| group.columns());
+            let mut places = chunks.flat_map(|chunk| {
+                [
+                    chunk.dictionary_page_offset().unwrap_or(0),
+                    chunk.data_page_offset(),
+                    chunk.compressed_size(),
+                ]
+            });
+            if places.any(i64::is_negative) {
+                return Err(ParquetError::General("a column has a negative offset or size".into()));
+            }
             let fields: Fields = plain.schema().fields().iter().map(|f| viewed(f)).collect();
             let options = options().with_schema(Arc::new(Schema::new(fields)));
             ArrowReaderMetadata::try_new(plain.metadata().clone(), options)
@@ -165,12 +176,22 @@ impl Columns {
             .with_batch_size((CHUNK_BYTES / row_bytes as usize).clamp(1, 8192))
             .build()
         });
-        let (mut reader, mut done) = (reader.map_err(|error| error.at(&name))?, 0);
+        let (mut reader, mut done, mut text) = (reader.map_err(|error| error.at(&name))?, 0, 0);
+        let stored = blob.size;
         Ok(Box::new(std::iter::from_fn(move || {
             let rows_before = first.saturating_add(done);
             let batch = guarded(|| match reader.next().transpose()? {
                 None if done != rows => Err(ParquetError::EOF(format!("{done} of {rows} rows"))),
                 batch => Ok(batch),
+            });
+            // The footer's sizes count a dictionary's values once, however often they are used.
+            let batch = batch.and_then(|batch| {
+                text += batch
+                    .iter()
+                    .flat_map(RecordBatch::columns)
+                    .map(|column| text_bytes(column))
+                    .sum::<u64>();
+                check_expansion(stored, text).map(|()| batch)
             });
             let place = || format!("{name}: after row {rows_before}");
             Some(batch.map_err(|error| error.at(place())).transpose()?.map(|batch| {
@@ -202,6 +223,19 @@ impl Columns {
             visit(Found { at, raw: &[], record: Ok(&record) })?;
         }
         Ok(())
+    }
+}
+
+/// The length of all the strings in a column.
+fn text_bytes(array: &dyn Array) -> u64 {
+    match array.data_type() {
+        DataType::Utf8View => array.as_string_view().lengths().map(u64::from).sum(),
+        DataType::BinaryView => array.as_binary_view().lengths().map(u64::from).sum(),
+        DataType::List(_) => text_bytes(array.as_list::<i32>().values()),
+        DataType::Struct(_) => {
+            array.as_struct().columns().iter().map(|member| text_bytes(member)).sum()
+        }
+        _ => 0,
     }
 }
 

@@ -21,7 +21,8 @@ pub(crate) struct Input<F = Surveyed> {
     pub beside: Option<F>,
 }
 
-/// A part of a split that can be read on its own.
+/// A part of a split that can be read on its own: a range of about a megabyte, a Parquet row group,
+/// or the whole of a file that can be decoded only from its start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unit {
     file: usize,
@@ -41,11 +42,6 @@ impl Unit {
     /// How many bytes of its file it covers.
     pub fn bytes(&self) -> u64 {
         self.bytes
-    }
-
-    /// Whether it may have any number of chunks, which come only in order. Otherwise it has one.
-    pub fn is_stream(&self) -> bool {
-        !matches!(self.extent, Extent::Range { .. })
     }
 }
 

@@ -15,6 +15,14 @@ pub(crate) fn same_name(a: &str, b: &str) -> bool {
             .map(|c| if c == '/' { '.' } else { c })
             .flat_map(char::to_lowercase)
     }
+    // This runs for every key of every record, and most pairs differ in their first letter.
+    if let (Some(a), Some(b)) = (a.bytes().next(), b.bytes().next())
+        && a.is_ascii_alphanumeric()
+        && b.is_ascii_alphanumeric()
+        && !a.eq_ignore_ascii_case(&b)
+    {
+        return false;
+    }
     a == b || letters(a).eq(letters(b))
 }
 
@@ -61,6 +69,17 @@ impl Wanted {
     /// Whether fields of these names are enough.
     pub(super) fn is_met_by<S: AsRef<str>>(&self, names: &[S]) -> bool {
         self.unmet(|slot| names.iter().any(|n| same_name(n.as_ref(), &self.names[slot]))).is_none()
+    }
+
+    /// Whether the task reads fields of both names, and for different purposes.
+    pub(super) fn tells_apart(&self, a: &str, b: &str) -> bool {
+        let purpose = |name: &str| {
+            let has = |need: &Need| {
+                need.choices.iter().flatten().any(|&slot| same_name(&self.names[slot], name))
+            };
+            self.needs.iter().position(has)
+        };
+        purpose(a).zip(purpose(b)).is_some_and(|(a, b)| a != b)
     }
 
     /// The slots that will be read, of those that are present.

@@ -89,17 +89,18 @@ pub(super) fn starts_here(head: &Head, named: Option<Format>, wanted: &Wanted) -
 
 pub(super) fn format(head: &Head, named: Option<Format>, wanted: &Wanted) -> Format {
     let text = head.bytes.trim_ascii();
-    let is_object = |line: &[u8]| line.starts_with(b"{") && line.trim_ascii_end().ends_with(b"}");
+    let is_whole = |line: &[u8]| value_length(line) == Some(line.trim_ascii_end().len());
+    let is_object = |line: &[u8]| line.starts_with(b"{") && is_whole(line);
     let mut filled =
         lines(text, 0).map(|(_, line)| line).filter(|line| !line.trim_ascii().is_empty());
     let (first, second) = (filled.next().unwrap_or_default(), filled.next());
-    let opens_document = text.starts_with(b"[") || first.trim_ascii() == b"{";
+    let named_lines = named == Some(Format::Jsonl);
     match second {
-        _ if opens_document => Format::Json,
-        Some(second) if is_object(first) || is_object(second) && !first.ends_with(b"[") => {
-            Format::Jsonl
-        }
-        _ if named == Some(Format::Jsonl) && wrapped_array(text, wanted).is_none() => Format::Jsonl,
+        Some(_) if is_object(first) || named_lines && is_whole(first) => Format::Jsonl,
+        _ if text.starts_with(b"[") || first.trim_ascii() == b"{" => Format::Json,
+        _ if wrapped_array(text, wanted).is_some() => Format::Json,
+        // The first line is the only one, or is bad.
+        _ if named_lines || second.is_some_and(is_object) => Format::Jsonl,
         _ => Format::Json,
     }
 }

@@ -137,6 +137,9 @@ pub(in super::super) fn layout(
         (true, 1) => ", with a header".into(),
         (true, number) => format!(", header on line {number} (the lines above it are skipped)"),
     };
+    if is_header && names != line.cells {
+        summary += &format!(" ({}, taken by position)", listed(&line.cells));
+    }
     summary += &format!(", {}", wanted.describe(|slot| bound[slot].is_some()));
     let slots_of = |column| (0..bound.len()).filter(|&slot| bound[slot] == Some(column)).collect();
     let slots: Vec<Vec<usize>> = (0..width).map(slots_of).collect();
@@ -223,7 +226,12 @@ fn find_top<'a>(
         Some(true) => Err(wrong_width(top.dialect, width, top.width)
             .at(place(top))
             .with_hint("name every column with --columns")),
-        None if top.cells.len() == width && top.has_only_column_words() => Ok(header(top, columns)),
+        None if top.cells.len() == width && top.has_only_column_words() => {
+            // Going by position would read `label, sentence` backwards.
+            let crossed =
+                top.cells.iter().zip(columns).any(|(cell, own)| wanted.tells_apart(cell, own));
+            Ok(header(top, if crossed { &top.cells } else { columns }))
+        }
         None if fitting(lines) == 0 && lines.len() > 1 => {
             let hint = match first.width {
     1 => "for running text pass --task span-corruption, and for two files whose lines correspond, --parallel".into(),

@@ -12,6 +12,7 @@ fn json_is_known_by_its_content_in_every_layout() {
     let layouts = [
         format!("{a}\n\n{b}"),
         format!("[{a},{b}]"),
+        format!("{{\"rows\": [{a}\n,\n{b}]}}"),
         format!("[\n{a},\n{b}\n]\n"),
         format!(r#"{{"version": [1], "rows": [{a}, {b}], "note": "]"}}"#),
         format!("{a}\n{b}").replace(", ", ",\n  ").replace("{\"", "{\n\""),
@@ -157,11 +158,13 @@ fn parquet_gives_nested_fields_and_names_the_row_of_a_bad_one() {
 fn damaged_parquet_never_panics() {
     let squad = trial("squad");
     squad.refuses("a.parquet", &NESTED[..NESTED.len() - 5], &["a.parquet", "cut short"]);
-    for at in (0..NESTED.len()).step_by(3) {
+    for at in 0..NESTED.len() {
         let mut damaged = NESTED.to_vec();
         damaged[at] ^= 0x55;
         if let Err(error) = squad.try_read("a.parquet", damaged) {
             says(&error, &["a.parquet"]);
+            // Only a caught panic has no cause.
+            assert!(!error.to_string().ends_with("damaged or cut short"), "byte {at}");
         }
     }
 }

@@ -157,6 +157,7 @@ fn columns_that_are_missing_or_doubled_are_named() {
         "question,Passage,PASSAGE,label\nq,p,p,1\n",
         &["two columns are named `passage`"],
     );
+    text2text().refuses("a.csv", "label,sentence\ngood,It is good.\n", &["`inputs` is absent"]);
     for empty in ["", "\u{feff}", "\n \r\n", "\t\n"] {
         boolq.refuses("a.tsv", empty, &["a.tsv", "is empty"]);
     }
