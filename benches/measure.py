@@ -1,5 +1,6 @@
 """Runs a command, and measures the whole process."""
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -43,3 +44,13 @@ def measure(command: Sequence[str | Path], env: Mapping[str, str] | None = None)
             sys.exit(f"{command[0]} failed:\n{done.stderr[-4000:]}")
         seconds, cpu_seconds, peak_kib = map(float, figures.read().split())
     return Run(seconds, cpu_seconds, peak_kib / 1024, done.stdout)
+
+
+def build_bench(name: str) -> Path:
+    """Builds `benches/NAME.rs` for release, and returns the program's path."""
+    command = ["cargo", "build", "--release", "--workspace", "--all-features", "--bench", name]
+    cargo = subprocess.run(
+        [*command, "--message-format=json"], cwd=ROOT, check=True, stdout=subprocess.PIPE
+    )
+    built = (json.loads(line) for line in cargo.stdout.splitlines())
+    return next(Path(b["executable"]) for b in built if b.get("target", {}).get("name") == name)

@@ -12,20 +12,11 @@ examples. The largest size needs about twice its bytes of free disk, in TMPDIR.
 import argparse
 import json
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 import boolq_like
-from measure import ROOT, measure
-
-
-def build_epoch() -> Path:
-    """Builds the program that feeds an epoch, and returns its path."""
-    command = ["cargo", "build", "--release", "--bench", "epoch", "--message-format=json"]
-    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    built = (json.loads(line) for line in output.splitlines())
-    return next(Path(b["executable"]) for b in built if b.get("target", {}).get("name") == "epoch")
+from measure import ROOT, build_bench, measure
 
 
 def main() -> None:
@@ -37,7 +28,7 @@ def main() -> None:
     parser.add_argument("--epoch", type=Path, help="benches/epoch.rs, if it is built already")
     args = parser.parse_args()
 
-    epoch = args.epoch or build_epoch()
+    epoch = args.epoch or build_bench("epoch")
     lines = boolq_like.rows(args.data, max(args.megabytes) * 10**6)
     for megabytes in args.megabytes:
         with tempfile.TemporaryDirectory() as scratch:

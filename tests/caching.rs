@@ -119,6 +119,9 @@ fn earlier_builds_stay_until_pruned() {
     let [a, b] = ["", "--inputs-length 40"].map(|flags| sandbox.json(&build(flags)));
     assert!(exists(&a) && exists(&b));
     sandbox.write("tpuft-cache/qa/notes/mine.txt", "not a build");
+    sandbox.run("cache-tasks --prune --name other");
+    sandbox.fails("cache-tasks --prune --task qa", 2, &["qa is the name of a cache"]);
+    assert!(exists(&a));
     assert_eq!(sandbox.json("cache-tasks --prune")["deleted"][0], a["location"]);
     assert!(!exists(&a) && exists(&b));
     let c = sandbox.json(&build("--inputs-length 41 --prune"));
@@ -208,7 +211,7 @@ fn builds_of_one_cache_at_once_do_no_harm() {
 }
 
 #[test]
-fn the_flags_of_t5_work() {
+fn several_tasks_and_the_flags_of_t5_work() {
     let sandbox = sandbox();
     let task = "extends = 'text2text'\n[data]\ntrain = 'qa.tsv'\n";
     sandbox.write("a.toml", task);
@@ -216,6 +219,10 @@ fn the_flags_of_t5_work() {
     let both = sandbox
         .json(&format!("cache-tasks --tasks a.toml,b.toml --output_cache_dir shared {MODEL}"));
     assert_eq!([&both["tasks"][0]["task"], &both["tasks"][1]["task"]], ["a", "b"]);
+
+    sandbox.write("mix.toml", "[[member]]\ntask = 'a.toml'\n[[member]]\ntask = 'b.toml'");
+    let mix = sandbox.json(&format!("cache-tasks --task mix.toml --cache-dir shared {MODEL}"));
+    assert_eq!([&mix["tasks"][0]["reused"], &mix["tasks"][1]["reused"]], [true, true]);
 
     let line =
         format!("cache-tasks --task b.toml --additional_task_cache_dirs none,shared {MODEL}");

@@ -35,6 +35,7 @@ pub(crate) struct CacheChoice {
     #[arg(
         long,
         visible_alias = "additional_task_cache_dirs",
+        alias = "tasks_additional_cache_dirs",
         value_name = "DIRS",
         value_delimiter = ','
     )]
@@ -138,7 +139,7 @@ pub(crate) struct CacheArgs {
 
     /// The name of the cache [default: the task's]
     #[arg(long)]
-    name: Option<String>,
+    pub name: Option<String>,
 
     /// A hub id or a folder. A cache uses the model's tokenizer [default: google-t5/t5-small]
     #[arg(long, value_name = "ID|DIR")]
@@ -164,7 +165,7 @@ pub(crate) struct CacheArgs {
     #[arg(long)]
     on_bad_record: Option<OnBadRecord>,
 
-    /// Threads for the data [default: one per core]
+    /// Threads for the data [default: one per core, up to 32]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
 
@@ -189,7 +190,7 @@ impl CacheArgs {
         }
         // A mistake in the last task must not wait for the first to be built.
         let mixture = Mixture::select(&self.choice.tasks)?;
-        let tasks = mixture.tasks().iter().map(|spec| self.source.task(spec));
+        let tasks = mixture.tasks().iter().map(|spec| self.task(spec));
         let tasks = tasks.collect::<Result<Vec<_>>>()?;
         let names: Vec<_> =
             tasks.iter().map(|task| self.name.as_deref().unwrap_or(task.name())).collect();
@@ -207,6 +208,19 @@ impl CacheArgs {
             Ok(built)
         };
         tasks.iter().zip(&names).map(build).collect()
+    }
+
+    fn task(&self, spec: &str) -> Result<task::Task> {
+        let is_cache = || self.choice.dirs().and_then(|dirs| Cache::open(&dirs, spec)).is_ok();
+        self.source.task(spec).map_err(|error| {
+            if task::Builtin::find(spec).is_ok() || !is_cache() {
+                return error;
+            }
+            error.with_hint(format!(
+                "{spec} is the name of a cache: read it with `tpuft train --cached --task {spec}`, or \
+                 build it again with its own --task and --name {spec}"
+            ))
+        })
     }
 
     fn request<'a>(
@@ -244,12 +258,21 @@ impl CacheArgs {
 
     /// What to train on: the caches as they stand if `cached`, and otherwise brought up to date.
     pub(crate) fn dataset(&self, cached: bool, context: &Context) -> Result<Dataset> {
-        if !cached {
+        let dataset = if cached {
+            self.open(context)?
+        } else {
             let built = self.build(context)?;
             built.iter().for_each(|built| context.sink.note(&describe(built)));
             let caches = built.into_iter().map(|built| built.cache).collect();
-            return Dataset::mix(&Mixture::select(&self.choice.tasks)?, caches);
-        }
+            Dataset::mix(&Mixture::select(&self.choice.tasks)?, caches)?
+        };
+        // A missing shard must not wait for the step that needs it.
+        dataset.caches().iter().try_for_each(Cache::check_files)?;
+        warn_of_short_members(&dataset, context)?;
+        Ok(dataset)
+    }
+
+    fn open(&self, context: &Context) -> Result<Dataset> {
         let unused = [
             ("--inputs-length", self.inputs_length.is_some()),
             ("--targets-length", self.targets_length.is_some()),
@@ -269,6 +292,27 @@ impl CacheArgs {
         };
         Dataset::new(Cache::open(&self.choice.dirs()?, &name)?)
     }
+}
+
+/// A mixture's batches take the longest of its members' lengths, so shorter rows are padded.
+fn warn_of_short_members(dataset: &Dataset, context: &Context) -> Result<()> {
+    let (inputs, targets) = (dataset.lengths().inputs, dataset.lengths().targets);
+    let mut short = Vec::new();
+    for cache in dataset.caches() {
+        let own = Dataset::new(cache.clone())?.lengths();
+        if 4 * (own.inputs.unwrap_or(0) + own.targets) < 3 * (inputs.unwrap_or(0) + targets) {
+            short.push(cache.name());
+        }
+    }
+    if !short.is_empty() {
+        let inputs = inputs.map(|n| format!("--inputs-length {n} ")).unwrap_or_default();
+        context.sink.warn(&format!(
+            "the rows of {} are shorter than the mixture's, and will be padded; to fill them, \
+             build with {inputs}--targets-length {targets}",
+            short.join(", ")
+        ));
+    }
+    Ok(())
 }
 
 /// A cache's figures as a table, and whether it had to be built.

@@ -23,7 +23,7 @@ impl Report {
 
 pub(crate) fn run(args: &CacheArgs, context: &Context) -> Result<()> {
     if args.prune && !args.choice.is_given() {
-        return prune_all(args, context);
+        return prune_only(args, context);
     }
     let built = args.build(context)?;
     let reports: Vec<_> = built.iter().map(Report::of).collect();
@@ -34,9 +34,13 @@ pub(crate) fn run(args: &CacheArgs, context: &Context) -> Result<()> {
     }
 }
 
-fn prune_all(args: &CacheArgs, context: &Context) -> Result<()> {
+fn prune_only(args: &CacheArgs, context: &Context) -> Result<()> {
     let mut deleted = Vec::new();
-    for name in cache::list(&args.choice.dirs()?[0])? {
+    let names = match &args.name {
+        Some(name) => vec![name.clone()],
+        None => cache::list(&args.choice.dirs()?[0])?,
+    };
+    for name in names {
         deleted.extend(args.prune_builds(&name, context)?.iter().map(ToString::to_string));
     }
     context

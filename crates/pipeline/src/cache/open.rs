@@ -94,15 +94,18 @@ impl Cache {
         &self.0.manifest.recipe
     }
 
+    /// Checks that every shard is there at its full size, without reading any.
+    pub fn check_files(&self) -> Result<()> {
+        self.splits().iter().try_for_each(Split::check_files)
+    }
+
     /// Checks that no file is missing or cut short, and on a local disk that no block is damaged.
     pub(super) fn check(&self) -> Result<()> {
         self.tokenizer_file()?;
-        for split in self.splits() {
-            split.check_files()?;
-            if self.location().as_local().is_some() {
-                let blocks = (0..split.blocks().len()).into_par_iter();
-                blocks.try_for_each(|block| split.check(block, &split.fetch(block)?))?;
-            }
+        self.check_files()?;
+        for split in self.splits().iter().filter(|_| self.location().as_local().is_some()) {
+            let blocks = (0..split.blocks().len()).into_par_iter();
+            blocks.try_for_each(|block| split.check(block, &split.fetch(block)?))?;
         }
         Ok(())
     }

@@ -164,7 +164,6 @@ impl Split {
         }
     }
 
-    /// Checks that every shard is there at its full size, without reading any.
     pub(super) fn check_files(&self) -> Result<()> {
         self.0.shards.iter().try_for_each(|shard| shard.open().map(drop))
     }

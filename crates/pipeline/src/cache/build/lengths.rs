@@ -8,7 +8,7 @@ const SAMPLE: u64 = 4096;
 
 /// A longer row must save this share of the positions to be chosen, since attention costs more in
 /// it.
-const WORTHWHILE: f64 = 0.01;
+const WORTHWHILE: f64 = 0.03;
 
 /// A TPU works in tiles 128 wide. Below that, the halves and quarters still save work.
 fn sizes() -> impl Iterator<Item = usize> {

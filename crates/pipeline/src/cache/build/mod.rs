@@ -35,6 +35,9 @@ use crate::progress::Sink;
 use crate::store::Location;
 use crate::{Error, Result};
 
+/// This many threads tokenize faster than a disk reads, and keep a build within 512 MiB.
+const DEFAULT_THREADS: usize = 32;
+
 /// A cache that is up to date.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -86,7 +89,7 @@ fn build_with(request: &Request, sizes: Sizes, sink: &dyn Sink) -> Result<Built>
                 Error::new(format!("{folder}: the folder was deleted during the build"))
                     .with_hint("run the command again, and prune only when no build is running")
             })?;
-            cache.splits().iter().try_for_each(|split| split.check_files())?;
+            cache.check_files()?;
             cache
         }
     };
@@ -103,8 +106,9 @@ fn check_name(what: &str, name: &str) -> Result<()> {
 }
 
 fn thread_pool(threads: Option<NonZeroUsize>) -> Result<rayon::ThreadPool> {
-    let threads = threads.or_else(|| std::thread::available_parallelism().ok());
-    let threads = threads.map_or(1, NonZeroUsize::get).min(scatter::MAX_THREADS);
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    let threads =
+        threads.map_or(cores.min(DEFAULT_THREADS), |n| n.get().min(cores.max(DEFAULT_THREADS)));
     rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(|error| {
         Error::new("cannot start threads").with_cause(error).with_hint("pass a lower --threads")
     })
@@ -156,7 +160,8 @@ pub fn prune(cache_dir: &Location, name: &str) -> Result<Vec<Location>> {
     let keep = current::read(&root)?.map(|pointer| pointer.fingerprint);
     let mut deleted = Vec::new();
     for entry in root.list()? {
-        if settings::is_fingerprint(&entry.name) && Some(&entry.name) != keep.as_ref() {
+        let is_build = entry.is_folder && settings::is_fingerprint(&entry.name);
+        if is_build && Some(&entry.name) != keep.as_ref() {
             let folder = root.join(&entry.name);
             // Without its manifest, a build that is half deleted is never taken for whole.
             folder.join(MANIFEST).delete()?;

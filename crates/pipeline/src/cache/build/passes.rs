@@ -25,10 +25,10 @@ use crate::{Error, Result};
 /// The folder, within a build's, of all that is deleted when the build is done.
 const WORK: &str = "work";
 
-/// The most shards that are packed at once. Each takes about twice a partition's weight.
-const MAX_SHARDS: usize = 8;
+/// How often a build that replaces a finished one is tried.
+const ATTEMPTS: usize = 5;
 
-/// One attempt at a build.
+/// One build, from the plan to the manifest.
 pub(super) struct Passes<'a> {
     pub request: &'a Request<'a>,
     pub settings: &'a Settings,
@@ -61,27 +61,27 @@ impl Passes<'_> {
         let small = self.splits.iter().map(Split::size).sum::<u64>() <= sizes.in_memory;
         let work = Work::new(work, if small { sizes.in_memory as usize } else { 0 });
 
-        // Written first, this finds out at once whether the folder can be written at all.
-        let marker = work.location("recipe.json");
-        let had_manifest = || self.folder.join(MANIFEST).try_open().is_ok_and(|m| m.is_some());
-        let rebuilding = had_manifest();
-        let marked = marker.put(&to_json(self.recipe));
-        let result = marked.clone().and_then(|()| self.build(&readers, &work, rebuilding));
-
-        // A twin that finishes first deletes the work that the two share, the marker first. Its
-        // result is the same as this one's would have been.
-        let unmarked = || marked.is_ok() && marker.try_open().is_ok_and(|m| m.is_none());
-        if result.is_err() && !(had_manifest() && (!rebuilding || unmarked())) {
-            return result;
+        // A twin that finishes first deletes the work that the two share, and this build then fails.
+        // The twin's manifest is the one that it would have written. If there was a manifest all
+        // along, that cannot be told from a failure of its own, so it tries again.
+        let has_manifest = || self.folder.join(MANIFEST).try_open().is_ok_and(|m| m.is_some());
+        let rebuilding = has_manifest();
+        for attempt in 1.. {
+            match self.build(&readers, &work, rebuilding) {
+                Err(_) if rebuilding && attempt < ATTEMPTS => {}
+                Err(error) if rebuilding || !has_manifest() => return Err(error),
+                _ => break,
+            }
         }
-        // This fails while a twin still writes there, and the twin then does it.
-        let _ = marker.delete();
+        // These fail while a twin still writes there, and the twin then does them.
         let _ = self.folder.join(WORK).delete();
         let _ = self.folder.sweep();
         Ok(())
     }
 
     fn build(&self, readers: &[Reader], work: &Work, rebuilding: bool) -> Result<()> {
+        // Written first, this finds out at once whether the folder can be written at all.
+        work.location("recipe.json").put(&to_json(self.recipe))?;
         let scatter = Scatter::new(self.settings, work, self.pool);
         let splits = self.splits.iter().zip(readers);
         let splits = splits.map(|(split, reader)| self.scatter(&scatter, split, reader, work));
@@ -157,7 +157,9 @@ impl Passes<'_> {
     fn write_shards(&self, gather: &Gather) -> Result<Vec<ShardEntry>> {
         let (split, count) = (gather.split, gather.layout.shards());
         let bar = self.sink.bar(&format!("packing {split}"), Unit::Count, Some(count as u64));
-        let threads = self.pool.current_num_threads().min(MAX_SHARDS);
+        // A shard takes twice a partition's weight in memory, and a fraction of the first pass's time.
+        let threads = self.pool.current_num_threads();
+        let threads = threads.min(4 + threads / 8);
         let shards = parallel::each(count, threads, |shard, _| match gather.find(shard)? {
             Some(entry) => {
                 bar.skip(1);

@@ -19,15 +19,6 @@ use crate::source::{Chunk, Unit};
 use crate::task::{Item, Reader};
 use crate::{Error, Result};
 
-/// The most jobs that run at once. Each holds a part, and reads its source on a thread of its own.
-const MAX_JOBS: usize = 4;
-
-/// More threads than this would have no chunks to work on.
-pub(super) const MAX_THREADS: usize = 32;
-
-/// The most chunks that are being tokenized, or waiting for their turn, in all jobs together.
-const MAX_CHUNKS: usize = 48;
-
 /// Groups a source's units into jobs of about `bytes` each. A longer stream is one job.
 fn jobs(units: &[Unit], bytes: u64) -> Vec<&[Unit]> {
     let (mut jobs, mut start, mut size) = (Vec::new(), 0, 0);
@@ -76,8 +67,10 @@ impl<'a> Scatter<'a> {
     pub(super) fn split(&self, source: &Source, bar: &dyn Bar) -> Result<(Vec<Part>, Tally)> {
         let jobs = jobs(source.reader.units(), self.settings.sizes.job);
         let threads = self.pool.current_num_threads();
-        let at_once = threads.min(MAX_JOBS).min(jobs.len()).max(1);
-        let window = (3 * threads).min(MAX_CHUNKS) / at_once;
+        // Each job holds a part in memory, so only enough run to keep the pool fed while some of
+        // them read or write.
+        let at_once = threads.min(2 + threads / 24).min(jobs.len()).max(1);
+        let window = 2 + threads.div_ceil(at_once);
         let tally = Mutex::new(Tally::default());
         let parts = parallel::each(jobs.len(), at_once, |number, is_moot| {
             let job = Job { source, number, units: jobs[number], window, bar, is_moot };
@@ -166,17 +159,18 @@ impl<'a> Scatter<'a> {
         let idle = lock(&self.encoders).pop();
         let mut encoder = idle.unwrap_or_else(|| ExampleEncoder::new(self.settings));
         let mut encoded = Encoded { source_bytes: chunk.bytes(), ..Encoded::default() };
-        source.reader.read(&chunk, &mut |item| {
-            let result = match item {
-                Item::Example(example) => encoder.add(&example, source.answers, &mut encoded),
-                Item::Bad(record) if self.settings.skip_bad_records => {
-                    encoded.reject(&record);
-                    Ok(())
-                }
-                Item::Bad(record) => Err(record.error),
-            };
-            result.inspect_err(|_| self.refused.store(true, Relaxed))
-        })?;
+        let mut visit = |item: Item| match item {
+            Item::Example(example) => encoder.add(&example, source.answers, &mut encoded),
+            Item::Bad(record) if self.settings.skip_bad_records => {
+                encoded.reject(&record);
+                Ok(())
+            }
+            Item::Bad(record) => Err(record.error),
+        };
+        source
+            .reader
+            .read(&chunk, &mut visit)
+            .inspect_err(|_| self.refused.store(true, Relaxed))?;
         lock(&self.encoders).push(encoder);
         Ok(encoded)
     }
