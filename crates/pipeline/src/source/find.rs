@@ -1,6 +1,7 @@
 //! From what a user names (a file, a folder, a glob, a set of shards, a hub data set) to files.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use globset::GlobBuilder;
 
@@ -170,10 +171,9 @@ pub(crate) fn files(name: &str, sink: &dyn Sink) -> Result<Vec<Blob>> {
     let (tree, path) = Tree::of(name)?;
     let wildcard = path.find(['*', '?', '[', '{']);
     let is_file = match tree {
-        // A folder is an error here, and a missing file is not.
         Tree::Store => {
-            Location::parse(path)?.list()?.is_empty()
-                && Location::parse(path)?.try_open()?.is_some()
+            let location = Location::parse(path)?;
+            !location.as_local().is_some_and(Path::is_dir) && location.try_open()?.is_some()
         }
         Tree::Hub { .. } => wildcard.is_none() && has_extension(path),
     };
@@ -202,7 +202,11 @@ pub(crate) fn files(name: &str, sink: &dyn Sink) -> Result<Vec<Blob>> {
         found = whole_set(pattern, found).map_err(|error| error.at(name))?;
     }
     if found.is_empty() {
-        let what = if wildcard.is_some() { "no file matches" } else { "no such file or folder" };
+        let what = if wildcard.is_some() {
+            "no file matches"
+        } else {
+            "no such file, and no folder with data in it"
+        };
         return Err(
             Error::new(format!("{name}: {what}")).with_hint("check the path and its spelling")
         );

@@ -10,6 +10,9 @@ use crate::{Error, Result};
 /// How many lines are searched for a header.
 const LINES: usize = 50;
 
+/// How many lines a title may have, where they could also be rows.
+const TITLE_LINES: usize = 5;
+
 /// Words that make a first row a header when every cell is one, though the task reads none of them.
 const COLUMN_WORDS: &str = "input inputs output outputs source target targets src tgt trg \
     question answer answers query prompt completion response reply instruction text sentence \
@@ -50,10 +53,10 @@ impl Line<'_> {
         self.cells.iter().all(is_name)
     }
 
-    fn has_only_column_words(&self) -> bool {
+    /// How many of its cells are common names for a column.
+    fn column_words(&self) -> usize {
         let is_word = |word: &str| COLUMN_WORDS.split(' ').any(|known| same_name(known, word));
-        let is_name = |cell: &String| cell.split([' ', '_', '-']).all(is_word);
-        self.cells.iter().all(is_name)
+        self.cells.iter().filter(|cell| cell.split([' ', '_', '-']).all(is_word)).count()
     }
 }
 
@@ -106,7 +109,7 @@ pub(in super::super) fn layout(
     };
     let readings: Vec<_> = delimiters.iter().map(|&delimiter| lines(head, delimiter)).collect();
     let name = &file.blob.name;
-    let top = find_top(&readings, name, wanted, options)?;
+    let top = find_top(&readings, name, wanted, options.header)?;
     let Top { line, is_header, names, .. } = top;
     let place = Place { file: name, at: At::Line(line.number) };
     let bound = wanted.bind(names).map_err(|error| match wanted.columns.len() {
@@ -154,107 +157,153 @@ pub(in super::super) fn layout(
     Ok(Layout { doubt: top.doubt, ..layout })
 }
 
+impl<'a> Top<'a> {
+    fn header(line: &'a Line<'a>, names: &'a [String]) -> Self {
+        Self { line, is_header: true, names, doubt: None }
+    }
+}
+
+/// The line that has the names which the task reads. If `rows_above` is given, a line that could be
+/// a row of that many cells is never skipped to reach it.
+fn named_header<'a>(
+    lines: &'a [Line<'a>],
+    wanted: &Wanted,
+    rows_above: Option<usize>,
+) -> Option<&'a Line<'a>> {
+    let is_header = |&(at, line): &(usize, &Line<'_>)| {
+        let above = &lines[..at];
+        // A title may have commas in it, or be set off by a blank line.
+        let is_separated = line.dialect.delimiter != b'\t' && line.cells.len() > 1
+            || above
+                .last()
+                .is_some_and(|last| last.number + 1 < line.number && line.cells.len() > 1);
+        let skips_rows = rows_above.is_some_and(|width| {
+            let is_row =
+                |row: &Line<'_>| row.filled() >= width.min(2) && row.width >= line.cells.len();
+            above.iter().any(is_row) && !(is_separated && at <= TITLE_LINES)
+        });
+        let splits_prose = line.dialect.delimiter != b'\t' && line.text.contains(&b'\t');
+        !skips_rows && !splits_prose && wanted.is_met_by(&line.cells)
+    };
+    let mut found = lines.iter().enumerate().filter(is_header).map(|(_, line)| line);
+    // A title may happen to be the name of the one column that the task reads.
+    let is_wide = lines.iter().filter(|line| line.cells.len() > 1).count() * 2 > lines.len();
+    found.clone().find(|line| is_wide && line.cells.len() > 1).or_else(|| found.next())
+}
+
+/// How many lines have `width` cells, or more than one if the width is not known.
+fn fitting(lines: &[Line<'_>], width: Option<usize>) -> usize {
+    lines.iter().filter(|line| width.map_or(line.width > 1, |width| line.fits(width))).count()
+}
+
+/// The reading that the lines agree on. Prose has commas, so tabs win whenever most lines have one.
+fn agreed<'a>(readings: &'a [Vec<Line<'a>>], width: Option<usize>) -> &'a [Line<'a>] {
+    let is_tabbed = |lines: &&Vec<Line<'_>>| {
+        let tabbed = lines.iter().filter(|line| line.dialect.delimiter == b'\t' && line.width > 1);
+        tabbed.count() * 2 >= lines.len().max(1)
+    };
+    let all_fit = |lines: &[Line<'_>]| fitting(lines, width) == lines.len();
+    let is_better =
+        |lines: &&Vec<Line<'_>>| lines.len() > 1 && all_fit(lines) && !all_fit(&readings[0]);
+    let found = readings.iter().find(is_tabbed).or_else(|| readings.iter().find(is_better));
+    found.unwrap_or(&readings[0])
+}
+
 fn find_top<'a>(
     readings: &'a [Vec<Line<'a>>],
     file: &str,
     wanted: &'a Wanted,
-    options: &Options,
+    header: Option<bool>,
 ) -> Result<Top<'a>> {
-    let columns = &wanted.columns[..];
-    let positional = !columns.is_empty() && wanted.is_met_by(columns);
-    let header = |line: &'a Line<'a>, names| Top { line, is_header: true, names, doubt: None };
-    // Where rows need no header, nothing that could be a row may be skipped as a title.
-    let may_be_header = |lines: &'a [Line<'a>]| {
-        let is_title = |line: &&Line<'_>| !positional || line.filled() < columns.len().min(2);
-        &lines[..lines.len().min(lines.iter().take_while(is_title).count() + 1)]
-    };
-    if options.header != Some(false) {
-        let named = readings.iter().filter_map(|lines| {
-            // A title may happen to be the name of the one column that the task reads.
-            let widest = lines.iter().filter(|line| line.cells.len() > 1).count() * 2 > lines.len();
-            let is_header = |line: &&Line<'_>| wanted.is_met_by(&line.cells);
-            let mut found = may_be_header(lines).iter().filter(is_header);
-            found.clone().find(|line| widest && line.cells.len() > 1).or_else(|| found.next())
-        });
-        if let Some(line) = named.min_by_key(|line| (line.cells.len() == 1, line.number)) {
-            return Ok(header(line, &line.cells));
-        }
+    // The width of a row, if the task can read rows that have no header.
+    let width = Some(wanted.columns.len()).filter(|_| wanted.is_met_by(&wanted.columns));
+    let rows_above = width.filter(|_| header.is_none());
+    let named = readings.iter().filter_map(|lines| named_header(lines, wanted, rows_above));
+    let named = named.min_by_key(|line| (line.cells.len() == 1, line.number));
+    if let Some(line) = named.filter(|_| header != Some(false)) {
+        return Ok(Top::header(line, &line.cells));
     }
-
-    // The delimiter that most lines agree on. Prose has commas, so a tab wins whenever it fits.
-    let fitting = |lines: &[Line<'_>]| match positional {
-        true => lines.iter().filter(|line| line.fits(columns.len())).count(),
-        false => lines.iter().filter(|line| line.width > 1).count(),
-    };
-    let is_tabbed = |lines: &[Line<'_>]| {
-        let tabbed = lines.iter().filter(|line| line.dialect.delimiter == b'\t' && line.width > 1);
-        tabbed.count() * 2 >= lines.len().max(1)
-    };
-    let agreed = readings.iter().find(|lines| is_tabbed(lines));
-    let agreed = agreed.or_else(|| {
-        let (first, others) = readings.split_first()?;
-        let better =
-            |lines: &&Vec<Line<'_>>| fitting(lines) == lines.len() && fitting(first) < first.len();
-        others.iter().filter(|lines| lines.len() > 1).find(better)
-    });
-    let lines = &agreed.unwrap_or(&readings[0])[..];
+    let lines = agreed(readings, width);
     let Some(first) = lines.first() else {
         return Err(Error::new(format!("{file}: the table is empty"))
             .with_hint("name a file that holds at least one example"));
     };
-    let place = |line: &Line<'_>| Place { file, at: At::Line(line.number) };
-    let top = lines.iter().find(|line| line.filled() > 1).filter(|_| columns.len() != 1);
+    let top = lines.iter().find(|line| line.filled() > 1).filter(|_| width != Some(1));
     let top = top.unwrap_or(first);
-    if !positional {
-        if options.header == Some(false) {
-            return Err(Error::usage(format!(
-                "{file}: without a header, the columns have no names"
-            ))
-            .with_hint("list them with --columns, using the names in the task's templates"));
-        }
-        return Ok(header(top, &top.cells));
+    match (width, header) {
+        (Some(_), _) => by_position(lines, top, file, wanted, header),
+        (None, Some(false)) => Err(Error::usage("without a header, the columns have no names")
+            .at(file)
+            .with_hint("list them with --columns, using the names in the task's templates")),
+        (None, _) => Ok(Top::header(top, &top.cells)),
     }
+}
 
-    let width = columns.len();
+/// Settles a table in which no line has the task's names. `top` is the line that may be a header.
+fn by_position<'a>(
+    lines: &'a [Line<'a>],
+    top: &'a Line<'a>,
+    file: &str,
+    wanted: &'a Wanted,
+    header: Option<bool>,
+) -> Result<Top<'a>> {
+    let (columns, first) = (&wanted.columns[..], &lines[0]);
+    let (width, is_tabbed) = (columns.len(), top.dialect.delimiter == b'\t');
+    let place = |line: &Line<'_>| Place { file, at: At::Line(line.number) };
+    let none_fit = fitting(lines, Some(width)) == 0;
+    let has_names =
+        header == Some(true) || top.could_be_names() && (!is_tabbed || top.column_words() > 0);
     let rows = Top { line: first, is_header: false, names: columns, doubt: None };
-    match options.header {
+    match header {
         Some(false) => Ok(rows),
-        Some(true) if top.fits(width) => Ok(header(top, columns)),
-        _ if top.cells.len() > width && top.could_be_names() && fitting(lines) == 0 => {
-            Ok(header(top, &top.cells))
+        Some(true) if top.fits(width) => Ok(Top::header(top, columns)),
+        // Its own names, so that the error lists them.
+        _ if has_names && (header.is_some() || none_fit && top.cells.len() > width) => {
+            Ok(Top::header(top, &top.cells))
         }
-        Some(true) => Err(wrong_width(top.dialect, width, top.width)
-            .at(place(top))
-            .with_hint("name every column with --columns")),
-        None if top.cells.len() == width && top.has_only_column_words() => {
+        _ if top.cells.len() == width && top.column_words() == width => {
             // Going by position would read `label, sentence` backwards.
-            let crossed =
-                top.cells.iter().zip(columns).any(|(cell, own)| wanted.tells_apart(cell, own));
-            Ok(header(top, if crossed { &top.cells } else { columns }))
+            let crossed = top.cells.iter().zip(columns).any(|(a, b)| wanted.tells_apart(a, b));
+            Ok(Top::header(top, if crossed { &top.cells } else { columns }))
         }
-        None if fitting(lines) == 0 && lines.len() > 1 => {
-            let hint = match first.width {
-    1 => "for running text pass --task span-corruption, and for two files whose lines correspond, --parallel".into(),
-    _ => format!("name every column in order, as in --columns id,{}", columns.join(",")),
-};
-            Err(wrong_width(first.dialect, width, first.width).at(place(first)).with_hint(hint))
+        _ if none_fit && lines.len() > 1 => {
+            let error = wrong_width(first.dialect, width, first.width).at(place(first));
+            Err(error.with_hint(if first.width == 1 {
+                ONE_COLUMN.into()
+            } else {
+                more_columns(columns)
+            }))
         }
-        None if !top.fits(width) || !top.could_be_names() => Ok(rows),
         // T5's TSV has no header, but a CSV usually does.
-        None if top.dialect.delimiter != b'\t' => {
+        _ if !is_tabbed && has_names && top.fits(width) => {
             Err(Error::new(format!("cannot tell whether {} is a header", listed(&top.cells)))
                 .at(place(top))
                 .with_hint("pass --header yes to skip the line, or --header no to train on it"))
         }
-        None => {
-            let unlike =
-                lines.len() > 5 && lines.iter().filter(|line| line.could_be_names()).count() == 1;
-            let doubt = format!(
-                "line {} ({}) is read as an example; pass --header yes if it is a header",
-                top.number,
-                listed(&top.cells)
-            );
-            Ok(Top { doubt: unlike.then_some(doubt), ..rows })
+        _ => {
+            let mut names = lines.iter().filter(|line| line.fits(width) && line.could_be_names());
+            let is_unlike = lines.len() > 5 && names.clone().count() == 1;
+            let suspect = names.find(|line| {
+                wanted.is_met_by(&line.cells) || is_unlike && line.number == top.number
+            });
+            let doubt = suspect.map(|line| {
+                let (number, cells) = (line.number, listed(&line.cells));
+                format!("line {number} ({cells}) is read as an example; {IF_HEADER}")
+            });
+            Ok(Top { doubt, ..rows })
         }
     }
+}
+
+const IF_HEADER: &str = "pass --header yes if it is a header";
+
+const ONE_COLUMN: &str = "for running text pass --task span-corruption, and for two files whose \
+                          lines correspond, --parallel";
+
+fn more_columns(columns: &[String]) -> String {
+    format!(
+        "name every column in order, as in --columns id,{}; or if the file has a header, use its \
+         names in --inputs-template and --targets-template",
+        columns.join(",")
+    )
 }

@@ -34,6 +34,8 @@ fn every_way_of_saving_gives_the_clean_files_examples() {
         (format!("sep=;\ninput;target\n{}", CLEAN.replace('\t', ";")).into(), "semicolon"),
         ("input, target\n\"Go on, then\", Los\nThe café is shut., \"Es ist zu.\"".into(), "comma"),
         (CLEAN.replace('\t', ";").into(), "semicolon-separated, no header"),
+        (format!("Saved\tin May\n\ninput\ttarget\n{CLEAN}").into(), "header on line 3"),
+        (format!("Phrases; in May\ninput;target\n{}", CLEAN.replace('\t', ";")).into(), "line 2"),
     ];
     for (bytes, note) in files {
         for name in ["qa.tsv", "qa.csv", "qa"] {
@@ -114,7 +116,15 @@ fn what_is_truly_ambiguous_names_the_flag_that_settles_it() {
 #[test]
 fn rows_are_never_skipped_as_a_title() {
     let rows = [("Go", "Los"), ("question", "answer"), ("Stop", "Halt")];
-    text2text().gives("a.tsv", "Go\tLos\nquestion\tanswer\nStop\tHalt\n", &rows);
+    let text = "Go\tLos\nquestion\tanswer\nStop\tHalt\n";
+    assert!(text2text().gives("a.tsv", text, &rows).notes.contains("warning: a.tsv: line 2"));
+    text2text().with(|o| o.read.header = Some(true)).gives("a.tsv", text, &rows[2..]);
+    text2text().gives(
+        "a.tsv",
+        "Go\tLos\nlist\tx, input, target\n",
+        &[rows[0], ("list", "x, input, target")],
+    );
+    text2text().refuses("a.tsv", "a\tb\tc\nd\te\tf\n", &["a.tsv:1", "expected 2", "found 3"]);
     let notes = text2text().read("a.tsv", format!("frage\tantwort\n{}", CLEAN.repeat(3))).notes;
     assert!(notes.contains("warning: a.tsv: line 1") && notes.contains("--header yes"), "{notes}");
 }
