@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Sender};
+use std::thread::{self, JoinHandle};
 
 use tpuft_pipeline::progress::Unit;
 use tpuft_pipeline::{Error, Result};
@@ -35,6 +37,32 @@ pub(crate) struct Executable {
     runtime: Runtime,
     mesh: Mesh,
     positions: Range<usize>,
+    reaper: Reaper,
+}
+
+/// Drops donated arrays on a thread of its own. The CPU plugin makes whoever drops one wait for the
+/// run that took it, and on any device a step's hundreds of handles would delay the next dispatch.
+struct Reaper(Option<(Sender<Vec<DeviceArray>>, JoinHandle<()>)>);
+
+impl Reaper {
+    fn start() -> Self {
+        let (sender, arrays) = mpsc::channel();
+        Self(Some((sender, thread::spawn(move || arrays.into_iter().for_each(drop)))))
+    }
+
+    fn take(&self, arrays: Vec<DeviceArray>) {
+        let _ = self.0.as_ref().map(|(sender, _)| sender.send(arrays));
+    }
+}
+
+impl Drop for Reaper {
+    /// Joined, so that no call into the plugin races with the end of the process.
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.0.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
 }
 
 impl Runtime {
@@ -60,7 +88,13 @@ impl Runtime {
         if !loaded.runs_on(devices).map_err(failed("load the program"))? {
             return Err(Error::new("the plugin placed the program on other devices than asked"));
         }
-        Ok(Executable { loaded, runtime: self.clone(), mesh: *mesh, positions })
+        Ok(Executable {
+            loaded,
+            runtime: self.clone(),
+            mesh: *mesh,
+            positions,
+            reaper: Reaper::start(),
+        })
     }
 
     /// How many programs were asked for, whether they were compiled or found on disk.
@@ -86,6 +120,8 @@ impl Executable {
             let _turn = self.runtime.0.launch.lock().unwrap_or_else(PoisonError::into_inner);
             self.loaded.execute(&lists, &kept).map_err(failed("run the program"))?
         };
+        let donated = |arg| if let Arg::Donate(array) = arg { Some(array) } else { None };
+        self.reaper.take(args.into_iter().filter_map(donated).collect());
         assert_eq!(results[0].len(), outputs.len(), "the program has another number of results");
         let mut results: Vec<_> = results.into_iter().map(Vec::into_iter).collect();
         let (mesh, first) = (self.mesh, self.positions.start);
