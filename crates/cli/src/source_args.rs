@@ -8,6 +8,7 @@ use tpuft_pipeline::task::{Overrides, Task};
 
 const DATA: &str = "Data";
 const READING: &str = "Reading (detected unless given)";
+const QUOTES: [&str; 2] = ["literal", "spreadsheet"];
 const FORMATS: [&str; 8] = ["tsv", "csv", "jsonl", "json", "parquet", "tfrecord", "text", "lines"];
 
 #[derive(Args, Clone, Debug, Default, PartialEq)]
@@ -68,12 +69,12 @@ pub(crate) struct SourceArgs {
 
     /// Whether quotes in a table are ordinary text, or enclose cells
     #[arg(long, help_heading = READING)]
-    #[arg(value_parser = PossibleValuesParser::new(["literal", "spreadsheet"]).try_map(|text| text.parse::<Quotes>()))]
+    #[arg(value_parser = PossibleValuesParser::new(QUOTES).try_map(|text| text.parse::<Quotes>()))]
     quotes: Option<Quotes>,
 
     /// Whether a table has a row of column names
-    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), help_heading = READING)]
-    #[arg(hide_possible_values = true)]
+    #[arg(long, value_name = "yes|no", help_heading = READING)]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     header: Option<bool>,
 
     /// Names for the columns of a table that has no header

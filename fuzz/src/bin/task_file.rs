@@ -8,7 +8,8 @@ use std::sync::Once;
 use tpuft_fuzz::{path, read, task, write};
 use tpuft_pipeline::task::Overrides;
 
-const RECORDS: &str = r#"{"a": "Où is it? <b>Here</b>, it is.", "b": "it", "n": 2, "l": [0, 3], "label": true}
+const RECORDS: &str = r#"
+{"a": "Où is it? <b>Here</b>, it is.", "b": "it", "n": 2, "l": [0, 3], "label": true}
 {"a": ["x", "", "x"], "b": {"c": [{"d": "e"}, {"d": null}]}, "n": 3.5, "l": [], "label": "1"}
 {"a": "", "b": null, "n": -1, "l": [99999999999], "label": "no"}
 "#;

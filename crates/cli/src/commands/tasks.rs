@@ -45,7 +45,10 @@ impl Tasks {
 }
 
 fn list(context: &Context) -> Result<()> {
-    let entry = |task: &Builtin| json!({"name": task.name(), "description": task.description(), "aliases": task.aliases()});
+    let entry = |task: &Builtin| {
+        let (name, description, aliases) = (task.name(), task.description(), task.aliases());
+        json!({"name": name, "description": description, "aliases": aliases})
+    };
     let width = builtins().iter().map(|task| task.name().len()).max().unwrap_or(0);
     let line = |task: &Builtin| format!("{:width$}  {}", task.name(), task.description());
     let text = builtins().iter().map(line).collect::<Vec<_>>().join("\n");

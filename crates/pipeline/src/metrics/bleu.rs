@@ -10,7 +10,7 @@ fn is(character: char, group: Group) -> bool {
     character.general_category_group() == group
 }
 
-/// Rewrites each pair that `rule` accepts. Like a regular expression's matches, pairs do not overlap.
+/// Rewrites each pair that `rule` accepts. As in a regular expression, pairs do not overlap.
 fn rewrite(text: &[char], rule: impl Fn(char, char) -> Option<[char; 4]>) -> Vec<char> {
     let (mut out, mut at) = (Vec::new(), 0);
     while at < text.len() {

@@ -84,8 +84,11 @@ impl Head {
         }
         let odd = self.bytes.iter().take(4096).filter(|&&byte| matches!(byte, 0..=8 | 14..=25));
         if options.format.is_none() && odd.count() * 50 > self.bytes.len().clamp(50, 4096) {
-            return Err(Error::new(format!("{}: binary data of no format that tpuft reads", blob.name))
-                .with_hint("`tpuft cache-tasks --help` lists the formats; --format and --encoding override detection"));
+            return Err(Error::new(format!(
+                "{}: binary data of no format that tpuft reads",
+                blob.name
+            ))
+            .with_hint("if it is text after all, pass --format and --encoding"));
         }
         if memchr::memchr(b'\n', &self.bytes).is_none() && self.bytes.contains(&b'\r') {
             self = Self::read(blob, Wrapping { lone_cr: true, ..self.wrapping })?;

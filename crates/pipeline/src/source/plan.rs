@@ -281,7 +281,7 @@ impl File {
                 let (mut framer, mut extents) = (layout.framer(file)?, Vec::new());
                 while let Some(run) = framer.next() {
                     let (start, end) = (run?.start, framer.position().offset);
-                    // A range is the last when it reaches the end, so an empty one would repeat that.
+                    // Any range that reaches the end counts as the last, so only one may.
                     if end > start.offset || extents.is_empty() {
                         extents.push(range(start, end));
                     }

@@ -112,7 +112,7 @@ impl Data {
         }
         if entries.is_empty() && definition.data_dir.is_none() {
             return Err(Error::usage("the task has no data")
-                .with_hint("pass --data [SPLIT=]PATH, or --data-dir DIR for a folder with train.* and validation.*"));
+                .with_hint("pass --data [SPLIT=]PATH, or --data-dir DIR for a folder of splits"));
         }
         Ok(Self::Given {
             folder: definition.data_dir.as_ref().map(resolve),
@@ -126,7 +126,7 @@ fn find_files(task: &Task, sink: &dyn Sink) -> Result<Vec<Files>> {
     let (folder, entries, by_default) = match &task.data {
         Data::Given { folder, entries, by_default } => (folder, entries, *by_default),
         Data::Sample(sample) => {
-            sink.note("the sample is model-written and model-labelled: it shows that things run, not how well");
+            sink.note("the sample is model-written and model-labelled, and only for trying tpuft");
             let files = |&(split, text): &(&str, &'static str)| {
                 Files::new(split, vec![Blob::memory(&format!("{}/{split}.jsonl", task.name), text)])
             };

@@ -206,7 +206,7 @@ impl Template {
     }
 }
 
-/// Readers have checked that some choice can be met; if none were, the last would say what is absent.
+/// Readers have checked that some choice is met. If none were, the last would say what is absent.
 fn choose<'a>(choices: &'a [(Vec<usize>, Template)], record: &Record) -> &'a Template {
     let met = choices.iter().find(|(slots, _)| slots.iter().all(|&slot| record.has(slot)));
     &met.unwrap_or(&choices[choices.len() - 1]).1

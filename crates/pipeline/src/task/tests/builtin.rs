@@ -77,13 +77,16 @@ fn the_original_files_of_each_benchmark_are_read_too() {
     assert!(read.groups[0] == read.groups[1] && read.groups[1] != read.groups[2]);
     assert!(read.bad[0].starts_with("a.json:4: item 1: field `label` is absent"), "{:?}", read.bad);
 
-    let record = r#"{"passage": {"text": "Übersee, Ost\n@highlight\nOst", "entities": [{"start": 0, "end": 6}, {"start": 9, "end": 11}, {"start": 24, "end": 26}]}, "qas": [{"query": "q", "answers": [{"text": "Ost"}, {"text": "Übersee"}, {"text": "Ost"}]}]}"#;
+    let record = r#"{"passage": {"text": "Übersee, Ost\n@highlight\nOst", "entities":
+        [{"start": 0, "end": 6}, {"start": 9, "end": 11}, {"start": 24, "end": 26}]},
+        "qas": [{"query": "q", "answers": [{"text": "Ost"}, {"text": "Übersee"}, {"text": "Ost"}]}]}"#;
     let inputs = "record query: q entities: Ost, Übersee passage: Übersee, Ost. Ost";
     trial("record").gives("a.jsonl", record, &[(inputs, "Ost"), (inputs, "Übersee")]);
     let read = trial("record").evaluation().gives("a.jsonl", record, &[(inputs, "Ost")]);
     assert_eq!(read.references, [["Ost", "Übersee"]]);
 
-    let wsc = r#"{"text": "Its lid hid it, then it fell", "label": false, "target": {"span1_text": "lid", "span2_text": "it", "span2_index": 2}}"#;
+    let wsc = r#"{"text": "Its lid hid it, then it fell", "label": false,
+        "target": {"span1_text": "lid", "span2_text": "it", "span2_index": 2}}"#;
     assert!(trial("wsc").gives("a.jsonl", wsc, &[]).notes.contains("leaves out 1 record"));
     let read = trial("wsc").evaluation().gives(
         "a.jsonl",
@@ -92,7 +95,8 @@ fn the_original_files_of_each_benchmark_are_read_too() {
     );
     assert_eq!(read.references, [["lid", "false"]]);
 
-    let trivia = r#"{"Data": [{"Question": "Which SEA?", "Answer": {"Aliases": ["Red"], "Value": "The Red Sea"}}]}"#;
+    let trivia = r#"{"Data": [{"Question": "Which SEA?",
+        "Answer": {"Aliases": ["Red"], "Value": "The Red Sea"}}]}"#;
     let read = trial("trivia_qa").evaluation().gives(
         "a.json",
         trivia,

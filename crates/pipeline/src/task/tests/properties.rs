@@ -60,7 +60,8 @@ proptest! {
         pairs in pairs(ANY_CELL),
         (chunk_bytes, wrapping, layout) in (1..200_usize, 0..3_usize, 0..4_usize),
     ) {
-        let items: Vec<_> = pairs.iter().map(|(a, b)| json!({"x": [b], "input": a, "target": b})).collect();
+        let items = pairs.iter().map(|(a, b)| json!({"x": [b], "input": a, "target": b}));
+        let items: Vec<_> = items.collect();
         let bytes = match layout {
             0 => items.iter().map(|item| format!("{item}\n")).collect::<String>().into(),
             1 => json!(items).to_string().into(),

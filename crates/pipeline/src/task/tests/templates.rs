@@ -2,7 +2,8 @@
 
 use super::*;
 
-const RECORD: &str = r#"{"a": " Ab ", "long": "a longer text", "list": ["y", "x", "y"], "deep": [{"b": 1}, {"b": "2"}]}"#;
+const RECORD: &str = r#"{"a": " Ab ", "long": "a longer text", "list": ["y", "x", "y"],
+    "deep": [{"b": 1}, {"b": "2"}]}"#;
 
 #[test]
 fn templates_take_braces_filters_and_lists() {
@@ -52,7 +53,9 @@ fn a_task_file_finds_its_data_beside_it_and_may_extend_another() {
         Task::load(path.to_str().unwrap(), &Overrides::default())
     };
     std::fs::write(folder.path().join("a.csv"), "question,body,label\nq,p,1\n").unwrap();
-    let task = load("\u{feff}extends = 'boolq'\ninputs_length = 64\nfields.passage = '{body}'\ndata.dev = 'a.csv'").unwrap();
+    let text =
+        "extends = 'boolq'\ninputs_length = 64\nfields.passage = '{body}'\ndata.dev = 'a.csv'";
+    let task = load(&format!("\u{feff}{text}")).unwrap();
     assert_eq!(
         (task.name(), task.inputs_length(), task.targets_length()),
         ("mine", Some(64), None)
