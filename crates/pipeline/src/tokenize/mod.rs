@@ -152,8 +152,7 @@ impl fmt::Debug for Tokenizer {
     }
 }
 
-/// One thread's state for encoding. Its word cache takes at most 4 MiB, or 8 MiB when ids need more
-/// than 16 bits.
+/// One thread's state for encoding. Its word cache takes at most 8 MiB.
 pub struct Encoder {
     tokenizer: Tokenizer,
     unigram: unigram::Scratch,

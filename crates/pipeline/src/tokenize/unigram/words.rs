@@ -1,5 +1,7 @@
 //! A bounded cache from short words to their ids, laid out so that a hit reads one cache line.
 
+use std::sync::LazyLock;
+
 /// The longest word that is cached, in bytes. The key's last byte holds the length.
 const MAX_BYTES: usize = 15;
 /// The most ids that a cached word may have.
@@ -7,7 +9,13 @@ pub(super) const MAX_IDS: usize = 6;
 /// Depths are stored in units of this.
 const DEPTH_UNIT: usize = 16;
 const FIRST_SETS: usize = 1 << 9;
-const MAX_SETS: usize = 1 << 16;
+
+/// How far one cache may grow: to 8 MiB, or to less where there are so many cores that a cache for
+/// each would pass 128 MiB, but at least to 1 MiB.
+static MAX_BYTES_HELD: LazyLock<usize> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    ((128 << 20) / cores.next_power_of_two()).clamp(1 << 20, 8 << 20)
+});
 
 /// A width that ids are stored at.
 pub(super) trait Id: Copy + Default + Into<u32> {
@@ -94,12 +102,15 @@ impl<I: Id> Word<I> {
 #[repr(align(64))]
 struct Set<I>([Word<I>; 2]);
 
-/// A two-way set-associative table. It starts small and grows to [`MAX_SETS`].
+/// A two-way set-associative table. It starts small and grows to [`MAX_BYTES_HELD`].
 #[derive(Default)]
 pub(super) struct Words<I> {
     sets: Vec<Set<I>>,
     inserted: usize,
 }
+
+// Sets are found by masking a hash, so their number is a power of two, and so must their size be.
+const _: () = assert!(size_of::<Set<u16>>() == 64 && size_of::<Set<u32>>() == 128);
 
 impl<I: Id> Words<I> {
     #[inline]
@@ -128,8 +139,9 @@ impl<I: Id> Words<I> {
         if key == Key::NONE || ids.len() > MAX_IDS {
             return;
         }
-        if self.inserted >= self.sets.len() / 2 && self.sets.len() < MAX_SETS {
-            let size = (4 * self.sets.len()).clamp(FIRST_SETS, MAX_SETS);
+        let most = *MAX_BYTES_HELD / size_of::<Set<I>>();
+        if self.inserted >= self.sets.len() / 2 && self.sets.len() < most {
+            let size = (4 * self.sets.len()).clamp(FIRST_SETS, most);
             let old = std::mem::replace(&mut self.sets, vec![Set::default(); size]);
             let words = old.iter().flat_map(|set| set.0);
             words.filter(|word| word.key != Key::default()).for_each(|word| self.place(word));
