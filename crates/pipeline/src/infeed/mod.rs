@@ -103,7 +103,7 @@ struct Running {
 }
 
 enum Engine {
-    Inline(Layout, Assembler),
+    Inline(Layout, Box<Assembler>),
     Threads(Workers),
 }
 
@@ -137,7 +137,7 @@ impl Infeed {
         }
         let engine = if options.threads == 0 {
             let assembler = Assembler::new(&layout, crossbeam_channel::bounded(2));
-            Engine::Inline(layout, assembler)
+            Engine::Inline(layout, Box::new(assembler))
         } else {
             let mut workers = Workers::start(layout, options.threads, options.io_threads)?;
             workers.top_up(&mut *planner);
