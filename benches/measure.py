@@ -37,6 +37,8 @@ class Run:
 
 def measure(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> Run:
     """Runs a command that must succeed."""
+    # `Path` drops the dot of `./tpuft`, which would then be looked for in PATH.
+    command = [word.absolute() if isinstance(word, Path) else word for word in command]
     with tempfile.NamedTemporaryFile("r") as figures:
         launcher = [sys.executable, "-IS", "-c", _LAUNCHER, figures.name]
         done = subprocess.run([*launcher, *command], env=env, capture_output=True, text=True)

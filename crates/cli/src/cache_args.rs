@@ -165,7 +165,7 @@ pub(crate) struct CacheArgs {
     #[arg(long)]
     on_bad_record: Option<OnBadRecord>,
 
-    /// Threads for the data [default: one per core, up to 32]
+    /// Threads for the data [default: one per core, up to 24]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
 

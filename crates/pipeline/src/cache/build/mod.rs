@@ -36,7 +36,7 @@ use crate::store::Location;
 use crate::{Error, Result};
 
 /// This many threads tokenize faster than a disk reads, and keep a build within 512 MiB.
-const DEFAULT_THREADS: usize = 32;
+const DEFAULT_THREADS: usize = 24;
 
 /// A cache that is up to date.
 #[derive(Clone, Debug)]
