@@ -20,5 +20,5 @@ pub(crate) use client::{Client, Device};
 pub(crate) use executable::{Costs, LoadedExecutable};
 pub(crate) use options::CompileOptions;
 pub(crate) use plugin::{Failure, Plugin};
-pub(crate) use process::{keep_freed_memory, set_default_variables};
+pub(crate) use process::set_default_variables;
 pub(crate) use topology::Topology;

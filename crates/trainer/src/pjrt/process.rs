@@ -14,18 +14,3 @@ pub(crate) fn set_default_variables(variables: &[(&str, &str)]) {
         }
     }
 }
-
-/// Makes the C allocator reuse large blocks rather than hand them back to the kernel.
-///
-/// The CPU plugin allocates its scratch memory, often gigabytes, anew for every run, and would
-/// fault each page of it in again. Only the main arena can hold blocks of that size, so call this
-/// before the plugin starts its threads.
-pub(crate) fn keep_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for (setting, value) in
-        [(libc::M_ARENA_MAX, 1), (libc::M_MMAP_MAX, 0), (libc::M_TRIM_THRESHOLD, -1)]
-    {
-        // SAFETY: these settings change only where later allocations are placed.
-        unsafe { libc::mallopt(setting, value) };
-    }
-}

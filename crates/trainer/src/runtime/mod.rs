@@ -32,7 +32,7 @@ pub use self::plugins::{PluginFile, home};
 pub use self::target::{Fit, Kernel, Target};
 pub(crate) use self::transfer::DeviceArray;
 use crate::mesh::{Mesh, Sharding};
-use crate::pjrt::{self, Client, Device, Failure, Plugin};
+use crate::pjrt::{Client, Device, Failure, Plugin};
 
 /// More threads than this only get in each other's way.
 const MOST_CPU_DEVICES: usize = 256;
@@ -86,9 +86,6 @@ impl Runtime {
             (None, kind) => find(kind.unwrap_or(DeviceKind::Cpu), sink.as_ref()),
         };
         let file = file.map_err(unusable)?;
-        if kind == Some(DeviceKind::Cpu) {
-            pjrt::keep_freed_memory();
-        }
         let mut inner = Inner::connect(&file, kind, options.count, sink).map_err(unusable)?;
         inner.cache = ExecutableCache::open(&file, &inner.version, &inner.devices[0].kind)?;
         let runtime = Self(Arc::new(inner));
