@@ -40,12 +40,13 @@ pub(super) fn fetch(
     let mut kept: Option<Partial> = None;
     let mut furthest = 0;
     client.retrying(what, |advanced| {
-        let Found { commit, tag, size, offset, body } =
+        let Found { mut commit, tag, size, offset, body } =
             match client.get(path, kept.as_ref().map_or(0, |partial| partial.length))? {
                 Reply::Found(found) => *found,
                 Reply::Missing { commit } => return Ok(Fetched { commit, blob: None }),
             };
-        let hash = tag.clone().filter(|tag| is_hex(tag, 40) || is_hex(tag, 64));
+        let is_hash = |tag: &String| is_hex(tag, 40) || is_hex(tag, 64);
+        let mut hash = tag.clone().filter(is_hash);
         if hash.as_ref().is_some_and(|hash| blobs.join(hash).is_file()) {
             return Ok(Fetched { commit, blob: hash });
         }
@@ -65,6 +66,12 @@ pub(super) fn fetch(
                 kept = Some(partial);
             }
             return Err(Failure::passing(reason));
+        }
+        // Some mirrors name the commit and the hash only in answer to HEAD.
+        if commit.is_none()
+            && let Some(head) = client.head(path)
+        {
+            (commit, hash) = (head.commit, hash.or(head.tag.filter(is_hash)));
         }
         let name = match hash {
             Some(hash) if partial.has_hash(&hash).map_err(disk)? => hash,

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use ureq::typestate::WithoutBody;
+use ureq::{Agent, Body, RequestBuilder};
 
 use super::is_commit;
 use crate::{Error, Result};
@@ -16,6 +17,8 @@ const TRIES: u32 = 4;
 const MAX_REDIRECTS: usize = 8;
 const MAX_PAUSE: Duration = Duration::from_secs(20);
 const MAX_LISTING_BYTES: u64 = 64 << 20;
+
+type Method = fn(&Agent, String) -> RequestBuilder<WithoutBody>;
 
 #[derive(Clone)]
 pub(super) struct Client {
@@ -117,6 +120,18 @@ impl Client {
 
     /// Asks for `path` from byte `offset` on. The server may send the whole file instead.
     pub(super) fn get(&self, path: &str, offset: u64) -> Result<Reply, Failure> {
+        self.ask(Agent::get, path, offset)
+    }
+
+    /// What the server says of a file in answer to HEAD, if it answers that at all.
+    pub(super) fn head(&self, path: &str) -> Option<Box<Found>> {
+        match self.ask(Agent::head, path, 0) {
+            Ok(Reply::Found(found)) => Some(found),
+            _ => None,
+        }
+    }
+
+    fn ask(&self, method: Method, path: &str, offset: u64) -> Result<Reply, Failure> {
         let hub = origin(&self.endpoint).ok_or_else(|| {
             let error = Error::usage(format!("HF_ENDPOINT is `{}`, not a URL", self.endpoint));
             Failure::Lasting(error.with_hint("set it to something like https://huggingface.co"))
@@ -125,7 +140,8 @@ impl Client {
         let (mut commit, mut tag, mut size) = (None, None, None);
         for _ in 0..=MAX_REDIRECTS {
             let at_hub = origin(&url).as_ref() == Some(&hub);
-            let mut request = self.agent.get(&url).header("accept-encoding", "identity");
+            let mut request =
+                method(&self.agent, url.clone()).header("accept-encoding", "identity");
             if let Some(token) = self.token.as_ref().filter(|_| at_hub) {
                 request = request.header("authorization", format!("Bearer {token}"));
             }

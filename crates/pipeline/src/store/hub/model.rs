@@ -81,7 +81,14 @@ impl ModelFiles {
                 let location = folder.join(file);
                 Ok(location.try_open()?.map(|_| location))
             }
-            Place::Hub(hub, repo) => hub.file(repo, file, self.sink()),
+            Place::Hub(hub, repo) => hub.file(repo, file, self.sink()).map_err(|error| {
+                // A mistyped folder, such as `runs/bolq`, has the form of a hub id.
+                if hub.root(repo).join("refs").exists() {
+                    error
+                } else {
+                    error.at(format!("{} is not a folder here", self.name))
+                }
+            }),
         }
     }
 

@@ -94,15 +94,29 @@ fn a_file_lands_in_the_shared_layout_and_is_not_asked_for_again() {
 
 #[test]
 fn a_plain_file_server_will_do() {
-    let server = Server::new(vec![reply(200, "", BODY.len(), BODY)]);
+    let server = Server::new(vec![reply(200, "", BODY.len(), BODY), status(501)]);
     assert_eq!(server.fetch(&[]).unwrap(), BODY);
     assert_eq!(server.fetch(&[("HF_HUB_OFFLINE", "1")]).unwrap(), BODY);
 }
 
 #[test]
+fn a_mirror_may_name_the_commit_and_hash_only_in_answer_to_head() {
+    let [wrong, right] = ["hello wOrld\n", BODY].map(|body| reply(200, "", 12, body));
+    let head = tagged(200, GIT_ID, 12, "");
+    let server = Server::new(vec![wrong, head.clone(), right, head]);
+    assert_eq!(server.fetch(&[]).unwrap(), BODY);
+    assert!(server.requests()[1].starts_with("head "));
+    let reference = server.home.path().join("hub/datasets--a--b/refs/main");
+    assert_eq!(std::fs::read_to_string(reference).unwrap(), COMMIT);
+}
+
+#[test]
 fn the_token_stays_with_the_hub() {
     let other = Server::new(vec![tagged(200, &"f".repeat(64), BODY.len(), BODY)]);
-    let away = format!("location: {}/blob\nx-linked-etag: \"{SHA256}\"", other.url);
+    let away = format!(
+        "location: {}/blob\nx-linked-etag: \"{SHA256}\"\nx-repo-commit: {COMMIT}",
+        other.url
+    );
     let server = Server::new(vec![reply(307, "location: /moved", 0, ""), reply(302, &away, 0, "")]);
     assert_eq!(server.fetch(&[("HF_TOKEN", "sesame")]).unwrap(), BODY);
     assert!(server.requests().iter().all(|request| request.contains("bearer sesame")));
@@ -135,7 +149,8 @@ fn a_broken_download_resumes_unless_the_file_changed() {
 
 #[test]
 fn wrong_bytes_are_never_kept() {
-    let short = reply(200, "x-linked-size: 13", BODY.len(), BODY);
+    let short =
+        reply(200, &format!("x-linked-size: 13\nx-repo-commit: {COMMIT}"), BODY.len(), BODY);
     let wrong = |tag| tagged(200, tag, 12, "hello wOrld\n");
     for (reply, words) in [(wrong(GIT_ID), "hash"), (wrong(SHA256), "hash"), (short, "13 bytes")] {
         let server = Server::new(vec![reply; 4]);
@@ -187,6 +202,9 @@ fn missing_alternatives_are_remembered_and_unknown_ones_are_warned_of() {
     assert_eq!(sink.text(), "");
     assert_eq!(first_of(&offline, &["zero", "two"]), "two");
     assert!(sink.text().starts_with("warning: zero of a/b"), "{}", sink.text());
+
+    let typo = ModelFiles::locate_on(server.hub(&offline), "runs/bolq", sink.clone()).unwrap();
+    assert!(typo.get("one").unwrap_err().to_string().starts_with("runs/bolq is not a folder"));
 }
 
 #[test]
