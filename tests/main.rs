@@ -2,9 +2,14 @@
 
 mod cache_content;
 mod caching;
+mod compiling;
 mod devices;
 mod inspect;
 mod layers;
+mod models;
 mod real_sources;
+mod resuming;
 mod sources;
 mod support;
+mod toy;
+mod training;
