@@ -15,12 +15,19 @@ fn sandbox() -> Sandbox {
 fn every_program_compiles(target: &str, devices: usize, flags: &str) {
     let sandbox = sandbox();
     for program in ["train", "eval", "decode"] {
-        let fit = sandbox.json(&format!("compile --target {target} --program {program} {TINY} {flags}"));
+        let fit =
+            sandbox.json(&format!("compile --target {target} --program {program} {TINY} {flags}"));
         assert_eq!((&fit["target"], &fit["devices"]), (&target.into(), &devices.into()));
         assert_eq!(fit["fits"], true);
-        let number = |field: &str| fit[field].as_f64().unwrap_or_else(|| panic!("{field} in {fit}"));
+        let number =
+            |field: &str| fit[field].as_f64().unwrap_or_else(|| panic!("{field} in {fit}"));
         assert!(0.0 < number("peak_bytes") && number("peak_bytes") < number("hbm_bytes"));
-        assert!(["flops", "estimated_cycles", "estimated_step_seconds"].map(number).iter().all(|&n| n > 0.0));
+        assert!(
+            ["flops", "estimated_cycles", "estimated_step_seconds"]
+                .map(number)
+                .iter()
+                .all(|&n| n > 0.0)
+        );
     }
 }
 
@@ -55,7 +62,10 @@ fn a_step_that_is_too_large_does_not_fit_and_gets_advice() {
     let line = "compile --target v5e-1 --model $FIXTURES/t5/tiny --inputs-length 8192 \
                 --targets-length 16 --batch-size 64 --optimizer sgd --dropout 0 --json";
     let outcome = Outcome::of(&mut sandbox().command(line)).expect(1);
-    let fit: Value = outcome.says(&["does not fit", "hint: try --microbatches 2", "--remat"]).json_lines().remove(0);
+    let fit: Value = outcome
+        .says(&["does not fit", "hint: try --microbatches 2", "--remat"])
+        .json_lines()
+        .remove(0);
     assert_eq!(fit["fits"], false);
     assert!(fit["peak_bytes"].as_u64() > fit["hbm_bytes"].as_u64(), "{fit}");
 }
@@ -64,6 +74,10 @@ fn a_step_that_is_too_large_does_not_fit_and_gets_advice() {
 fn a_wrong_target_or_layout_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.fails(&format!("compile --target v9-8 {TINY}"), 2, &["v9-8", "hint:"]);
-    sandbox.fails(&format!("compile --target v5e-8 {TINY} --mesh fsdp=4"), 2, &["4 places", "8 devices"]);
+    sandbox.fails(
+        &format!("compile --target v5e-8 {TINY} --mesh fsdp=4"),
+        2,
+        &["4 places", "8 devices"],
+    );
     sandbox.fails(&format!("compile --target v5e-8 {TINY} --batch-size 12"), 2, &["8 or 16"]);
 }

@@ -44,7 +44,9 @@ fn the_embedding_may_have_another_of_its_names() {
     let sandbox = toy::sandbox();
     copy_model(&sandbox, "renamed");
     let other = "decoder.embed_tokens.weight";
-    rename_tensors(&sandbox, "renamed", |name| Some(if name == "shared.weight" { other } else { name }));
+    rename_tensors(&sandbox, "renamed", |name| {
+        Some(if name == "shared.weight" { other } else { name })
+    });
     assert_eq!(sandbox.json("eval --model renamed"), sandbox.json("eval"));
 }
 
@@ -68,12 +70,14 @@ fn t5_small_and_flan_t5_small_give_the_loss_and_text_of_transformers() {
     sandbox.write("pairs.tsv", reference["pairs"].as_str().unwrap());
     sandbox.run("cache-tasks --task text2text --data validation=pairs.tsv --inputs-length 64 --targets-length 32");
     for (model, expected) in reference["models"].as_object().unwrap() {
-        let outcome = sandbox.run(&format!("eval --model {model} --batch-size 2 --predictions p.jsonl --json"));
+        let outcome = sandbox
+            .run(&format!("eval --model {model} --batch-size 2 --predictions p.jsonl --json"));
         assert!(!outcome.stderr.contains("warning"), "{}", outcome.stderr);
         let losses = [&outcome.json_lines()[0], expected].map(|of| of["loss"].as_f64().unwrap());
         assert!((losses[0] - losses[1]).abs() < 1e-4, "{model}: {losses:?}");
         let lines = toy::read_json_lines(&sandbox, "p.jsonl");
-        let predictions: serde_json::Value = lines.iter().map(|line| line["prediction"].clone()).collect();
+        let predictions: serde_json::Value =
+            lines.iter().map(|line| line["prediction"].clone()).collect();
         assert_eq!(predictions, expected["predictions"], "{model}");
     }
 }

@@ -61,7 +61,11 @@ fn other_data_or_another_model_is_refused_with_the_way_to_start_from_the_weights
     sandbox.run(&format!("{TRAIN} --steps 2"));
     let way = "--model runs/toy and a new --run-dir";
     for flags in ["--model other", "--batch-size 4", "--seed 1", "--optimizer sgd"] {
-        sandbox.fails(&format!("{TRAIN} --steps 4 {flags}"), 1, &[flags.split(' ').nth(1).unwrap(), way]);
+        sandbox.fails(
+            &format!("{TRAIN} --steps 4 {flags}"),
+            1,
+            &[flags.split(' ').nth(1).unwrap(), way],
+        );
     }
     sandbox.write("train.tsv", toy::lines(0..99));
     sandbox.run(toy::CACHE);

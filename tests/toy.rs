@@ -43,7 +43,8 @@ pub(crate) fn copy_model(sandbox: &Sandbox, folder: &str) {
 /// Changes one field of the configuration in `folder`.
 pub(crate) fn configure(sandbox: &Sandbox, folder: &str, field: &str, value: impl Into<Value>) {
     let file = format!("{folder}/config.json");
-    let mut config: Value = serde_json::from_slice(&fs::read(sandbox.path(&file)).unwrap()).unwrap();
+    let mut config: Value =
+        serde_json::from_slice(&fs::read(sandbox.path(&file)).unwrap()).unwrap();
     config[field] = value.into();
     sandbox.write(&file, config.to_string());
 }
@@ -62,9 +63,11 @@ pub(crate) fn losses(sandbox: &Sandbox, run: &str) -> Vec<(u64, f64)> {
 /// The steps that a run has a whole checkpoint of.
 pub(crate) fn saved_steps(sandbox: &Sandbox, run: &str) -> Vec<u64> {
     let folders = fs::read_dir(sandbox.path(run).join("checkpoints")).into_iter().flatten();
-    let whole = folders.map(Result::unwrap).filter(|entry| entry.path().join("manifest.json").exists());
-    let mut steps: Vec<u64> =
-        whole.map(|entry| entry.file_name().to_str().unwrap()["step-".len()..].parse().unwrap()).collect();
+    let whole =
+        folders.map(Result::unwrap).filter(|entry| entry.path().join("manifest.json").exists());
+    let mut steps: Vec<u64> = whole
+        .map(|entry| entry.file_name().to_str().unwrap()["step-".len()..].parse().unwrap())
+        .collect();
     steps.sort_unstable();
     steps
 }
@@ -77,7 +80,8 @@ pub(crate) fn saved_tensors(sandbox: &Sandbox, run: &str, step: u64) -> Vec<(Str
         if path.extension().is_some_and(|extension| extension == "safetensors") {
             let bytes = fs::read(path).unwrap();
             let piece = safetensors::SafeTensors::deserialize(&bytes).unwrap();
-            tensors.extend(piece.iter().map(|(name, view)| (name.to_owned(), view.data().to_vec())));
+            tensors
+                .extend(piece.iter().map(|(name, view)| (name.to_owned(), view.data().to_vec())));
         }
     }
     assert!(!tensors.is_empty());

@@ -13,8 +13,12 @@ fn a_model_learns_and_each_example_is_scored_once_at_any_batch_size() {
     assert_eq!(run["compilations"], 2, "one step and one evaluation, however often they run");
 
     let lines = read_json_lines(&sandbox, "runs/toy/metrics.jsonl");
-    let accuracy: Vec<_> = lines.iter().filter_map(|line| line["validation/accuracy"].as_f64()).collect();
-    assert!(matches!(accuracy[..], [before, _, after] if before < 0.1 && after > 0.9), "{accuracy:?}");
+    let accuracy: Vec<_> =
+        lines.iter().filter_map(|line| line["validation/accuracy"].as_f64()).collect();
+    assert!(
+        matches!(accuracy[..], [before, _, after] if before < 0.1 && after > 0.9),
+        "{accuracy:?}"
+    );
     let first = lines.iter().find(|line| line["loss"].is_f64()).unwrap();
     assert_eq!((&first["step"], &first["learning_rate"]), (&1.into(), &0.03.into()));
     assert!(first["tokens_per_second"].as_f64().unwrap() > 0.0);
@@ -24,15 +28,21 @@ fn a_model_learns_and_each_example_is_scored_once_at_any_batch_size() {
         .lines()
         .map(|line| line.split_once('\t').unwrap().1.to_owned())
         .collect();
-    for flags in ["--batch-size 1", "--batch-size 7", "--batch-size 64 --devices 4 --mesh data=2,model=2"] {
-        let score = sandbox.json(&format!("eval --task toy --model runs/toy --predictions p.jsonl {flags}"));
+    for flags in
+        ["--batch-size 1", "--batch-size 7", "--batch-size 64 --devices 4 --mesh data=2,model=2"]
+    {
+        let score = sandbox
+            .json(&format!("eval --task toy --model runs/toy --predictions p.jsonl {flags}"));
         assert_eq!(score["examples"], VALIDATION_EXAMPLES);
         assert_eq!(score["metrics"]["accuracy"], accuracy[2]);
         let losses = [&score, &run["evaluations"][0]].map(|score| score["loss"].as_f64().unwrap());
         assert!((losses[0] - losses[1]).abs() < 1e-5, "{losses:?}");
         let predictions = read_json_lines(&sandbox, "p.jsonl");
         assert!(predictions.iter().enumerate().all(|(index, line)| line["index"] == index));
-        assert_eq!(Vec::from_iter(predictions.iter().map(|line| &line["target"])), Vec::from_iter(&targets));
+        assert_eq!(
+            Vec::from_iter(predictions.iter().map(|line| &line["target"])),
+            Vec::from_iter(&targets)
+        );
         let right = predictions.iter().filter(|line| line["prediction"] == line["target"]).count();
         assert_eq!(right as f64 / targets.len() as f64, accuracy[2]);
     }
@@ -45,7 +55,8 @@ fn a_run_is_one_epoch_and_its_config_repeats_it() {
     // The sources are not needed any more.
     fs::remove_file(sandbox.path("train.tsv")).unwrap();
     let flags = "--tokens-per-batch 256 --schedule cosine --seed 9 --eval-every 0 --log-every 1";
-    let first = sandbox.run(&format!("train --cached {flags}")).says(&["device: 1 x CPU", "8 rows each"]);
+    let first =
+        sandbox.run(&format!("train --cached {flags}")).says(&["device: 1 x CPU", "8 rows each"]);
     assert!(first.stdout.contains(&format!("at step {}", rows.div_ceil(8))), "{}", first.stdout);
 
     sandbox.run("train --config runs/toy/config.toml --run-dir again");

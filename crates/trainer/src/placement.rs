@@ -23,6 +23,7 @@ const MOST_BATCH_TOKENS: usize = 1 << 28;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
     pub mesh: Mesh,
+    pub is_accelerator: bool,
     pub precision: Precision,
 }
 
@@ -43,7 +44,7 @@ impl Layout {
             .with_hint(format!("choose sizes whose product is {devices}, or pass --devices")));
         }
         let default = if is_accelerator { Precision::Bf16 } else { Precision::F32 };
-        Ok(Self { mesh, precision: precision.unwrap_or(default) })
+        Ok(Self { mesh, is_accelerator, precision: precision.unwrap_or(default) })
     }
 
     /// The global batch size: `wanted` if it can be split, or a default.
@@ -183,7 +184,7 @@ mod tests {
     use super::*;
 
     fn layout(mesh: &str) -> Layout {
-        Layout { mesh: mesh.parse().unwrap(), precision: Precision::F32 }
+        Layout { mesh: mesh.parse().unwrap(), is_accelerator: false, precision: Precision::F32 }
     }
 
     #[test]

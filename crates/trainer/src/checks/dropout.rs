@@ -1,21 +1,24 @@
 //! The statistics of hashed dropout masks.
 
 use super::compile;
-use crate::array::{DType, HostArray};
-use crate::nn::RowKeys;
+use crate::array::DType;
+use crate::nn::{Keys, row_keys};
 
 const DIMS: [usize; 4] = [4, 4, 128, 256];
 const RATE: f64 = 0.1;
 
-/// Masks of two sites, as values with a mean of 0 and a variance of 1 if all is well.
-fn masks(seed: u32, step: u32) -> Vec<Vec<f64>> {
-    let words = [HostArray::new(&[2], vec![seed, step])];
-    let function = compile(&words, |_, x| {
-        let keys = RowKeys::new(x[0], DIMS[0]);
-        ["a", "b"].map(|site| keys.named(site).keep(&DIMS, RATE).cast(DType::F64)).to_vec()
+/// Masks of three sites, as values with a mean of 0 and a variance of 1 if all is well.
+fn masks(seed: u64, step: u64) -> Vec<Vec<f64>> {
+    let rows = [row_keys(seed, step, DIMS[0])];
+    let function = compile(&rows, |graph, x| {
+        let keys =
+            |(layer, site)| Keys::new(x[0]).indexed(graph.scalar(DType::I32, layer)).named(site);
+        [(0.0, "a"), (0.0, "b"), (1.0, "a")]
+            .map(|site| keys(site).keep(&DIMS, RATE).cast(DType::F64))
+            .to_vec()
     });
     let standard = |kept: f64| (kept - (1.0 - RATE)) / (RATE * (1.0 - RATE)).sqrt();
-    function(&words).iter().map(|mask| mask.to_vec().into_iter().map(standard).collect()).collect()
+    function(&rows).iter().map(|mask| mask.to_vec().into_iter().map(standard).collect()).collect()
 }
 
 /// The sum of such values in standard deviations.
@@ -34,7 +37,7 @@ fn masks_have_the_rate_and_no_correlation() {
     let mask = &first[0];
     assert_eq!(first, masks(0, 1));
     assert!(z_score(mask.iter().copied()).abs() < 4.0);
-    for other in [&first[1], &next_step[0], &next_seed[0]] {
+    for other in [&first[1], &first[2], &next_step[0], &next_seed[0]] {
         assert!(correlation(mask, other).abs() < 4.0);
     }
     // Neighbours along each axis, and on the diagonal.

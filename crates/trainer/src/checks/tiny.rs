@@ -10,7 +10,7 @@ use crate::array::{DType, HostArray, Shape};
 use crate::graph::{Graph, Program, ProgramBuilder};
 use crate::mesh::{Mesh, Sharding};
 use crate::models::{self, Lengths, Model, declare_batch};
-use crate::nn::{Mode, Precision, Remat, RowKeys, Scope};
+use crate::nn::{Mode, Precision, Remat, Scope};
 use crate::optim::Adafactor;
 use crate::runtime::{Arg, Runtime};
 use crate::train::step::{Outcome, Step};
@@ -88,6 +88,7 @@ impl Tiny {
             frozen: Vec::new(),
             features: self.model.features(lengths).unwrap(),
             mesh: Mesh::data_parallel(1),
+            is_accelerator: false,
             batch_size: rows.len(),
             microbatches: 1,
             precision: Precision::F32,
@@ -132,7 +133,7 @@ impl Tiny {
         let names = || step.trained.iter().map(|parameter| parameter.name.clone());
         let parameters = names().zip(trained.clone()).collect();
         let batch = declare_batch(&mut program, &step.features, rows.len());
-        let keys = RowKeys::new(graph.vector(vec![0_u32]), rows.len());
+        let keys = graph.vector(vec![0_u32; rows.len()]);
         let (loss, gradients) = step.mean_gradients(&parameters, &trained, &batch, keys);
         let mode = Mode { precision: step.precision, remat: step.remat, dropout: None };
         let logits = self.model.read(&Scope::new(parameters, mode), &batch).logits();

@@ -88,12 +88,13 @@ impl Evaluator {
         let label = format!("{} {}", self.cache.name(), self.split);
         let bar = sink.bar(&label, Unit::Count, Some(split.examples()));
         let mut tally = Tally::default();
-        let mut record = |(batch, results): (Batch, Vec<DeviceArray>)| {
+        let mut record = |(batch, _, results): (Batch, Vec<DeviceArray>, Vec<DeviceArray>)| {
             self.record(&batch, &results, &mut tally)
                 .map(|()| bar.advance(batch.examples().len() as u64))
         };
 
-        // A batch is read back while the next one runs.
+        // A batch is read back while the next one runs. Its features are held until then, since
+        // freeing an array waits for the programs that read it.
         let mut running = None;
         for batch in Infeed::once(&self.cache, &self.split, self.batch_size)? {
             if stop() {
@@ -102,7 +103,7 @@ impl Evaluator {
             let batch = batch?;
             let features = devices.upload_batch(&batch, &self.features, self.batch_size)?;
             let results = compiled.run(weights.iter().chain(&features).map(Arg::Keep))?;
-            running.replace((batch, results)).map_or(Ok(()), &mut record)?;
+            running.replace((batch, features, results)).map_or(Ok(()), &mut record)?;
         }
         running.map_or(Ok(()), record)?;
 

@@ -73,6 +73,32 @@ pub(super) fn contract<'g>(
     assert!(fits, "Einsum: cannot make {result:?} from {left:?} of {x:?} and {right:?} of {y:?}");
 
     let shape = Shape { dtype, dims: natural.iter().filter_map(size).collect() };
+    if result.len() == 2
+        && let Some([(x, left), (y, right)]) = as_matrices([(x, left), (y, right)])
+    {
+        return contract(dtype, (x, &left), (y, &right), result);
+    }
     let letters = Einsum { left: left.to_vec(), right: right.to_vec(), result: natural };
     x.graph.push_one(Op::Einsum(letters), &[x, y], shape).transpose(&order)
+}
+
+/// Merges the summed axes of a product such as a weight's gradient, `bli,blo->oi`, into one, if the
+/// graph wants that. Each operand must have one axis of its own, first or last.
+fn as_matrices<'g>(operands: [(Tensor<'g>, &[char]); 2]) -> Option<[(Tensor<'g>, [char; 2]); 2]> {
+    let [(x, left), (_, right)] = operands;
+    let shared: Vec<_> = left.iter().copied().filter(|letter| right.contains(letter)).collect();
+    if !x.graph.merges_summed_axes || shared.len() < 2 {
+        return None;
+    }
+    let [a, b] = operands.map(|(x, letters)| {
+        let merged = |own: usize| x.shape().elements() / x.dim(own);
+        match (letters.strip_prefix(&shared[..]), letters.strip_suffix(&shared[..])) {
+            (Some(&[own]), _) => {
+                Some((x.reshape(&[merged(shared.len()), x.dim(shared.len())]), [shared[0], own]))
+            }
+            (_, Some(&[own])) => Some((x.reshape(&[x.dim(0), merged(0)]), [own, shared[0]])),
+            _ => None,
+        }
+    });
+    a.zip(b).map(<[_; 2]>::from)
 }

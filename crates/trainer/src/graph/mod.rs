@@ -46,6 +46,7 @@ struct Node {
 pub(crate) struct Graph {
     nodes: RefCell<Vec<Node>>,
     depth: Cell<usize>,
+    merges_summed_axes: bool,
 }
 
 /// A symbolic array: a shape and a place in a [`Graph`], but no data.
@@ -56,6 +57,12 @@ pub(crate) struct Tensor<'g> {
 }
 
 impl Graph {
+    /// XLA's CPU backend transposes the operands of any product that is not between plain matrices,
+    /// slowly, so for it they are reshaped first. On an accelerator that would get in fusion's way.
+    pub(crate) fn new(is_accelerator: bool) -> Self {
+        Self { merges_summed_axes: !is_accelerator, ..Self::default() }
+    }
+
     /// A scalar constant.
     pub(crate) fn scalar(&self, dtype: DType, value: f64) -> Tensor<'_> {
         self.push_one(Op::Scalar(value), &[], Shape::new(dtype, &[]))

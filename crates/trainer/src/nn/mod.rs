@@ -9,6 +9,6 @@ mod scope;
 pub(crate) use attention::{KeysAndValues, attend, causal, same_segment};
 pub(crate) use layers::{Activation, embed, linear, rms_norm};
 pub(crate) use loss::{Loss, cross_entropy};
-pub(crate) use random::RowKeys;
+pub(crate) use random::{Keys, row_keys};
 pub(crate) use scope::{Dropout, Mode, Parameter, Scope};
 pub use scope::{Precision, Remat};

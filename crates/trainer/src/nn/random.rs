@@ -4,32 +4,44 @@
 //! or with other microbatches. It is also plain arithmetic, which the compiler fuses into its
 //! consumer, whereas the output of a generator is written to memory.
 
-use crate::array::DType;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::array::{DType, HostArray};
 use crate::graph::Tensor;
 
 /// 2^32 over the golden ratio: consecutive numbers times this are spread evenly.
 const SPREAD: u32 = 0x9E37_79B9;
 
-/// A `U32` key for each row of a batch.
+/// The keys of one site in a model.
 #[derive(Clone, Copy)]
-pub(crate) struct RowKeys<'g>(pub Tensor<'g>);
+pub(crate) struct Keys<'g> {
+    /// One for each row of the batch.
+    rows: Tensor<'g>,
+    site: Tensor<'g>,
+}
 
-impl<'g> RowKeys<'g> {
-    /// The keys for `rows` rows, from a vector of `U32` words such as the seed and the step.
-    pub(crate) fn new(words: Tensor<'g>, rows: usize) -> Self {
-        let start = Self(scramble(words.graph().iota(&[rows], 0).cast(DType::U32)));
-        (0..words.dim(0)).fold(start, |keys, i| keys.fold(words.slice(0, i..i + 1)))
+/// A `U32` key for each row of a step's global batch.
+///
+/// They are made on the host: LLVM takes time exponential in the depth of a chain of hashes.
+pub(crate) fn row_keys(seed: u64, step: u64, rows: usize) -> HostArray {
+    let key = |row| xxh3_64([seed, step, row].map(u64::to_le_bytes).as_flattened()) as u32;
+    HostArray::new(&[rows], (0..rows as u64).map(key).collect())
+}
+
+impl<'g> Keys<'g> {
+    /// From [`row_keys`], or some of them.
+    pub(crate) fn new(rows: Tensor<'g>) -> Self {
+        Self { rows, site: rows.graph().scalar(DType::U32, 0.0) }
     }
 
-    /// Keys of their own for each value of the integer scalar `word`.
-    pub(crate) fn fold(self, word: Tensor<'g>) -> Self {
-        Self(combine(self.0, word))
+    /// Keys of their own for each value of the integer scalar `index`.
+    pub(crate) fn indexed(self, index: Tensor<'g>) -> Self {
+        Self { site: (self.site + index.cast(DType::U32)) * SPREAD, ..self }
     }
 
     /// Keys of their own for each name.
     pub(crate) fn named(self, name: &str) -> Self {
-        let word = crc32c::crc32c(name.as_bytes());
-        self.fold(self.0.graph().scalar(DType::U32, word.into()))
+        self.indexed(self.rows.graph().scalar(DType::U32, (xxh3_64(name.as_bytes()) as u32).into()))
     }
 
     /// A mask of size `dims`, rows first, that is false with probability `rate`.
@@ -38,7 +50,7 @@ impl<'g> RowKeys<'g> {
     /// and each column gets a hashed odd number, and an element's bits are their product, whose
     /// high bits are uniform and independent along any line or column.
     pub(crate) fn keep(self, dims: &[usize], rate: f64) -> Tensor<'g> {
-        let graph = self.0.graph();
+        let graph = self.rows.graph();
         let last = dims.len() - 1;
         let (line_dims, column_dims) = (&dims[..last], [dims[0], dims[last]]);
         let factor = |name: &str, dims: &[usize]| {
@@ -46,7 +58,8 @@ impl<'g> RowKeys<'g> {
             let index = inner.iter().fold(graph.scalar(DType::I32, 0.0), |index, &axis| {
                 index * dims[axis] as f64 + graph.iota(dims, axis)
             });
-            combine(self.named(name).0.spread(&inner, dims), index) | 1
+            let key = scramble(self.rows ^ self.named(name).site).spread(&inner, dims);
+            scramble(key ^ (index.cast(DType::U32) * SPREAD)) | 1
         };
         // The barrier stops the hashing from being fused in, and so done again for each element.
         let factors = graph.barrier(&[factor("line", line_dims), factor("column", &column_dims)]);
@@ -54,10 +67,6 @@ impl<'g> RowKeys<'g> {
         let bits = factors[0].spread(&[last], dims) * factors[1].spread(&middle, dims);
         bits.less((1.0 - rate) * 2f64.powi(32))
     }
-}
-
-fn combine<'g>(key: Tensor<'g>, word: Tensor<'g>) -> Tensor<'g> {
-    scramble(key ^ ((word.cast(DType::U32) + 1) * SPREAD))
 }
 
 /// A bijection in which each input bit flips about half of the output bits. The constants are

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::rc::Rc;
 
-use super::RowKeys;
+use super::Keys;
 use crate::array::{DType, Shape};
 use crate::choice::choice;
 use crate::graph::Tensor;
@@ -57,7 +57,7 @@ pub(crate) struct Mode<'g> {
 #[derive(Clone, Copy)]
 pub(crate) struct Dropout<'g> {
     pub rate: f64,
-    pub keys: RowKeys<'g>,
+    pub keys: Keys<'g>,
 }
 
 /// A place in a model's tree of parameters, such as `encoder.block.0`.
@@ -129,7 +129,7 @@ impl<'g> Scope<'g> {
         let apply = |index: Tensor<'g>, x: Tensor<'g>, weights: &[Tensor<'g>]| {
             let dropout = self.mode.dropout.map(|Dropout { rate, keys }| Dropout {
                 rate,
-                keys: keys.named(&self.path).fold(index),
+                keys: keys.named(&self.path).indexed(index),
             });
             let parameters = names.iter().map(|&name| name.into()).zip(weights.iter().copied());
             let scope = Self::new(parameters.collect(), Mode { dropout, ..self.mode });

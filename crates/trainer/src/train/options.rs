@@ -156,6 +156,7 @@ impl StepOptions {
             frozen,
             features: model.features(lengths)?,
             mesh: layout.mesh,
+            is_accelerator: layout.is_accelerator,
             batch_size,
             microbatches,
             precision: layout.precision,

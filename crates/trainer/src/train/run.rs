@@ -33,7 +33,8 @@ pub(super) struct Setting<'a> {
 struct InFlight {
     number: u64,
     outcome: DeviceArray,
-    tokens: f64,
+    /// Held until the step is done, since freeing an array waits for the programs that read it.
+    inputs: Inputs,
 }
 
 pub(super) struct Run<'a> {
@@ -146,9 +147,10 @@ impl<'a> Run<'a> {
                 Err(error) => return Err(error),
             };
             let state = std::mem::take(&mut self.state).into_iter();
-            self.state = step.run(state.chain(inputs.arrays).map(Arg::Donate))?;
+            self.state =
+                step.run(state.map(Arg::Donate).chain(inputs.arrays.iter().map(Arg::Keep)))?;
             let outcome = self.state.pop().expect("the outcome is the last result");
-            self.in_flight.push_back(InFlight { number, outcome, tokens: inputs.tokens });
+            self.in_flight.push_back(InFlight { number, outcome, inputs });
             (self.position.step, self.position.validation) = (number, None);
             if number == first {
                 self.setting.control.first_step_dispatched();
@@ -193,15 +195,16 @@ impl<'a> Run<'a> {
     fn settle(&mut self, keep: usize) -> Result<()> {
         let plan = self.setting.plan;
         while self.in_flight.len() > keep {
-            let InFlight { number, outcome, tokens } =
+            let InFlight { number, outcome, inputs } =
                 self.in_flight.pop_front().expect("not empty");
+            outcome.wait()?;
+            let span = self.meter.lap(inputs.tokens);
             let outcome = Outcome::read(&outcome.to_host()?);
             outcome.check(number)?;
             if outcome.stop {
                 // Every host has read this outcome by the time that it dispatches that step.
                 self.agreed_stop.get_or_insert(number + self.lag as u64);
             }
-            let span = self.meter.lap(tokens);
             self.since_log.add(span);
             self.whole_run.add(span);
             self.loss = Some(outcome.loss);

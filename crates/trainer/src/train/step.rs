@@ -8,7 +8,7 @@ use crate::array::{DType, HostArray};
 use crate::graph::{Graph, Program, ProgramBuilder, Tensor};
 use crate::mesh::{Axis, Mesh, Sharding};
 use crate::models::{Feature, Features, Model, declare_batch};
-use crate::nn::{Dropout, Mode, Parameter, Precision, Remat, RowKeys, Scope};
+use crate::nn::{Dropout, Keys, Mode, Parameter, Precision, Remat, Scope, row_keys};
 use crate::optim::Rule;
 
 /// Everything that shapes the step's program.
@@ -20,6 +20,7 @@ pub(crate) struct Step<'a> {
     pub frozen: Vec<Parameter>,
     pub features: Vec<Feature>,
     pub mesh: Mesh,
+    pub is_accelerator: bool,
     pub batch_size: usize,
     pub microbatches: usize,
     pub precision: Precision,
@@ -87,12 +88,11 @@ impl Step<'_> {
         rate: f64,
         stop: bool,
     ) -> [(HostArray, Sharding); 3] {
-        let words = [seed, seed >> 32, step, step >> 32].map(|word| word as u32);
         let coefficients = [vec![rate], self.rule.coefficients(step - 1)].concat();
         let coefficients: Vec<_> = coefficients.into_iter().map(|value| value as f32).collect();
         let stop = vec![i32::from(stop); self.mesh.devices()];
         [
-            (HostArray::new(&[words.len()], words.to_vec()), Sharding::replicated()),
+            (row_keys(seed, step, self.batch_size), Sharding::batch()),
             (HostArray::new(&[coefficients.len()], coefficients), Sharding::replicated()),
             (HostArray::new(&[stop.len()], stop), Sharding::new(&[&Axis::ALL])),
         ]
@@ -101,7 +101,7 @@ impl Step<'_> {
     /// The arguments are the trained parameters, the frozen ones, the slots, the features and the
     /// controls. The results are the first three again, in the same memory, and an [`Outcome`].
     pub(crate) fn trace(&self) -> Program {
-        let graph = Graph::default();
+        let graph = Graph::new(self.is_accelerator);
         let mut program = ProgramBuilder::new(&graph);
         let mut declare = |list: &[Parameter]| -> Vec<_> {
             list.iter().map(|p| program.argument(p.shape(), p.sharding.clone())).collect()
@@ -109,13 +109,12 @@ impl Step<'_> {
         let (trained, frozen) = (declare(&self.trained), declare(&self.frozen));
         let slots = declare(&self.slots());
         let batch = declare_batch(&mut program, &self.features, self.batch_size);
-        let [words, coefficients, stop] = self
+        let [keys, coefficients, stop] = self
             .controls(0, 1, 0.0, false)
             .map(|(example, sharding)| program.argument(example.shape().clone(), sharding));
 
         let names = self.parameters().into_iter().map(|parameter| parameter.name);
         let parameters = names.zip(trained.iter().chain(&frozen).copied()).collect();
-        let keys = RowKeys::new(words, self.batch_size);
         let (loss, gradients) = self.mean_gradients(&parameters, &trained, &batch, keys);
         let gradient_norm = norm(&gradients);
         let clipping = self.clip_norm.map(|limit| (gradient_norm / limit).maximum(1));
@@ -152,11 +151,12 @@ impl Step<'_> {
         parameters: &BTreeMap<String, Tensor<'g>>,
         trained: &[Tensor<'g>],
         batch: &Features<'g>,
-        keys: RowKeys<'g>,
+        keys: Tensor<'g>,
     ) -> (Tensor<'g>, Vec<Tensor<'g>>) {
-        let graph = keys.0.graph();
+        let graph = keys.graph();
         // The loss, the weight, and then the gradients.
         let sums = |batch: &Features<'g>, keys| -> Vec<_> {
+            let keys = Keys::new(keys);
             let dropout = (self.dropout > 0.0).then_some(Dropout { rate: self.dropout, keys });
             let mode = Mode { precision: self.precision, remat: self.remat, dropout };
             let scope = Scope::new(parameters.clone(), mode);
@@ -179,7 +179,7 @@ impl Step<'_> {
                     x.reshape(&dims).index(1, index).shard(Sharding::batch())
                 };
                 let batch = batch.iter().map(|(&name, &feature)| (name, part(feature))).collect();
-                let sums = sums(&batch, RowKeys(part(keys.0)));
+                let sums = sums(&batch, part(keys));
                 totals.iter().zip(sums).map(|(&total, sum)| total + sum).collect()
             })
         };
