@@ -81,15 +81,15 @@ fn the_original_files_of_each_benchmark_are_read_too() {
         [{"start": 0, "end": 6}, {"start": 9, "end": 11}, {"start": 24, "end": 26}]},
         "qas": [{"query": "q", "answers": [{"text": "Ost"}, {"text": "Übersee"}, {"text": "Ost"}]}]}"#;
     let inputs = "record query: q entities: Ost, Übersee passage: Übersee, Ost. Ost";
-    trial("record").gives("a.jsonl", record, &[(inputs, "Ost"), (inputs, "Übersee")]);
-    let read = trial("record").evaluation().gives("a.jsonl", record, &[(inputs, "Ost")]);
+    trial("record").gives("a.json", record, &[(inputs, "Ost"), (inputs, "Übersee")]);
+    let read = trial("record").evaluation().gives("a.json", record, &[(inputs, "Ost")]);
     assert_eq!(read.references, [["Ost", "Übersee"]]);
 
     let wsc = r#"{"text": "Its lid hid it, then it fell", "label": false,
         "target": {"span1_text": "lid", "span2_text": "it", "span2_index": 2}}"#;
-    assert!(trial("wsc").gives("a.jsonl", wsc, &[]).notes.contains("leaves out 1 record"));
+    assert!(trial("wsc").gives("a.json", wsc, &[]).notes.contains("leaves out 1 record"));
     let read = trial("wsc").evaluation().gives(
-        "a.jsonl",
+        "a.json",
         wsc,
         &[("wsc: Its lid hid *it*, then it fell", "lid")],
     );

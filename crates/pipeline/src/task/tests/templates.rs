@@ -9,17 +9,17 @@ const RECORD: &str = r#"{"a": " Ab ", "long": "a longer text", "list": ["y", "x"
 fn templates_take_braces_filters_and_lists() {
     let trial =
         text2text().templates("{{{ a | trim | lower }}} {list|distinct|join} {long}", "{list}!");
-    let read = trial.evaluation().gives("a.jsonl", RECORD, &[("{ab} x, y a longer text", "y!")]);
+    let read = trial.evaluation().gives("a.json", RECORD, &[("{ab} x, y a longer text", "y!")]);
     assert_eq!(read.references, [["y!", "x!", "y!"]]);
     assert_eq!(read.shortened, [Some("a longer text".into())]);
     let named =
         text2text().templates("{a}{long}", "{deep.b|join}").with(|o| o.shorten = Some("a".into()));
     assert_eq!(
-        named.gives("a.jsonl", RECORD, &[(" Ab a longer text", "1, 2")]).shortened,
+        named.gives("a.json", RECORD, &[(" Ab a longer text", "1, 2")]).shortened,
         [Some(" Ab ".into())]
     );
     assert!(
-        text2text().templates("{list}", "{a}").read("a.jsonl", RECORD).bad[0].contains("is a list")
+        text2text().templates("{list}", "{a}").read("a.json", RECORD).bad[0].contains("is a list")
     );
 }
 
