@@ -89,6 +89,9 @@ fn reductions_and_products() {
     check(&[&[2, 3, 4]], |_, x| x[0].max(1));
     check(&[&[2, 3]], |_, x| Tensor::concatenate(&[x[0], x[0]], 1).max(1));
     check(&[&[2, 3], &[4, 3]], |_, x| x[0].einsum("ai,oi->ao", x[1]));
+    // The gradients of the second inputs take the CPU's two detours.
+    check(&[&[2, 4, 2], &[8, 2]], |_, x| x[0].einsum("bli,oi->blo", x[1]));
+    check(&[&[3, 2, 2], &[3, 2]], |_, x| x[1].einsum("nh,nqk->hqk", x[0]));
     check(&[&[2, 3, 2, 2], &[2, 4, 2, 2]], |_, x| x[0].einsum("bqhd,bkhd->khbq", x[1]));
 }
 

@@ -4,6 +4,7 @@ use super::assert_close;
 use super::tiny::{PACKED, Rows, TARGETS, Tiny, UNPACKED, assert_all_close, run};
 use crate::eval::program::{Decoding, Scoring};
 use crate::optim::Optimizer;
+use crate::placement::Layout;
 use crate::train::step::Step;
 
 const VERSIONS: [&str; 2] = ["v1_0", "v1_1"];
@@ -55,9 +56,12 @@ fn cached_greedy_decoding_matches_on_a_mesh() {
             model: step.model,
             parameters: &step.trained,
             features: &step.features,
-            mesh: mesh.parse().unwrap(),
+            layout: Layout {
+                mesh: mesh.parse().unwrap(),
+                is_accelerator: false,
+                precision: step.precision,
+            },
             batch_size: PACKED.len(),
-            precision: step.precision,
             decoding: Some(Decoding { slots, length, end_id: 1 }),
         };
         let tokens = run(&scoring.trace(), &tiny.arguments(&step, PACKED))[1].to_vec::<i32>();

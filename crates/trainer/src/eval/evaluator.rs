@@ -54,16 +54,8 @@ impl Evaluator {
             Ok(Decoding { slots, length: lengths.targets, end_id: pretrained.tokenizer.eos_id() })
         });
         let decoding = decoding.transpose()?;
-        let (mesh, precision) = (layout.mesh, layout.precision);
-        let scoring = Scoring {
-            model,
-            parameters,
-            features: &features,
-            mesh,
-            batch_size,
-            precision,
-            decoding,
-        };
+        let scoring =
+            Scoring { model, parameters, features: &features, layout, batch_size, decoding };
         Ok(Self {
             program: scoring.trace(),
             cache: cache.clone(),

@@ -2,9 +2,10 @@
 
 use crate::array::{DType, Shape};
 use crate::graph::{Graph, Program, ProgramBuilder, Tensor};
-use crate::mesh::{Mesh, Sharding};
+use crate::mesh::Sharding;
 use crate::models::{Decoder, Feature, Model, declare_batch};
-use crate::nn::{Mode, Parameter, Precision, Remat, Scope};
+use crate::nn::{Mode, Parameter, Remat, Scope};
+use crate::placement::Layout;
 
 /// Everything that shapes the program.
 pub(crate) struct Scoring<'a> {
@@ -12,9 +13,8 @@ pub(crate) struct Scoring<'a> {
     /// The model's parameters, in the order in which the caller holds them.
     pub parameters: &'a [Parameter],
     pub features: &'a [Feature],
-    pub mesh: Mesh,
+    pub layout: Layout,
     pub batch_size: usize,
-    pub precision: Precision,
     pub decoding: Option<Decoding>,
 }
 
@@ -32,13 +32,13 @@ impl Scoring<'_> {
     /// whole, are the loss's sum and weight, and with decoding the tokens `[rows, slots, length]`,
     /// each sequence padded with the end id.
     pub(crate) fn trace(&self) -> Program {
-        let graph = Graph::default();
+        let graph = Graph::new(self.layout.is_accelerator);
         let mut program = ProgramBuilder::new(&graph);
         let declare =
             |p: &Parameter| (p.name.clone(), program.argument(p.shape(), p.sharding.clone()));
         let parameters = self.parameters.iter().map(declare).collect();
         let batch = declare_batch(&mut program, self.features, self.batch_size);
-        let mode = Mode { precision: self.precision, remat: Remat::None, dropout: None };
+        let mode = Mode { precision: self.layout.precision, remat: Remat::None, dropout: None };
 
         let pass = self.model.read(&Scope::new(parameters, mode), &batch);
         let loss = pass.loss(0.0);
@@ -48,7 +48,7 @@ impl Scoring<'_> {
             program
                 .result(tokens.reshape(&[self.batch_size, slots, length]), Sharding::replicated());
         }
-        program.finish(self.mesh)
+        program.finish(self.layout.mesh)
     }
 }
 

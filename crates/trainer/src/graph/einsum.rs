@@ -52,11 +52,57 @@ impl<'g> Tensor<'g> {
     }
 }
 
-/// The primitive always has the natural order; a transpose follows when another is wanted.
+/// A tensor, and a letter for each of its axes.
+type Lettered<'g, 'a> = (Tensor<'g>, &'a [char]);
+
 pub(super) fn contract<'g>(
     dtype: DType,
-    a: (Tensor<'g>, &[char]),
-    b: (Tensor<'g>, &[char]),
+    a: Lettered<'g, '_>,
+    b: Lettered<'g, '_>,
+    result: &[char],
+) -> Tensor<'g> {
+    if !a.0.graph.is_accelerator
+        && let Some(product) = contract_on_cpu(dtype, a, b, result)
+    {
+        return product;
+    }
+    primitive(dtype, a, b, result)
+}
+
+/// Other ways to write the products for which XLA's CPU backend would make a large transpose, which
+/// takes longer than the product. On an accelerator they would only get in the way of fusion.
+fn contract_on_cpu<'g>(
+    dtype: DType,
+    a: Lettered<'g, '_>,
+    b: Lettered<'g, '_>,
+    result: &[char],
+) -> Option<Tensor<'g>> {
+    match (a.1, b.1, result) {
+        // It transposes the operands of a sum over two axes, unless those are merged first.
+        (&[a0, a1, a2], &[b0, b1, b2], &[_, _]) if [a1, a2] == [b1, b2] => {
+            let flat = |x: Tensor<'g>| x.reshape(&[x.dim(0), x.dim(1) * x.dim(2)]);
+            Some(primitive(dtype, (flat(a.0), &[a0, a1]), (flat(b.0), &[b0, a1]), result))
+        }
+        // For a weight's gradient it transposes the operand that gives the rows. That should be the
+        // smaller one, even if the result must then be transposed too.
+        (&[a0, a1, a2], &[b0, b1, _], &[first, second]) if [a0, a1] == [b0, b1] => {
+            let (rows, columns) = if a2 == first { (a.0, b.0) } else { (b.0, a.0) };
+            let otherwise = columns.shape().elements() + rows.dim(2) * columns.dim(2);
+            (otherwise < rows.shape().elements()).then(|| {
+                // Without the barrier the compiler would undo this.
+                let turned = rows.graph.barrier(&[primitive(dtype, a, b, &[second, first])]);
+                turned[0].transpose(&[1, 0])
+            })
+        }
+        _ => None,
+    }
+}
+
+/// The primitive always has the natural order; a transpose follows when another is wanted.
+fn primitive<'g>(
+    dtype: DType,
+    a: Lettered<'g, '_>,
+    b: Lettered<'g, '_>,
     result: &[char],
 ) -> Tensor<'g> {
     let swap = Einsum::natural_order(b.1, a.1, result) == result;
@@ -73,32 +119,6 @@ pub(super) fn contract<'g>(
     assert!(fits, "Einsum: cannot make {result:?} from {left:?} of {x:?} and {right:?} of {y:?}");
 
     let shape = Shape { dtype, dims: natural.iter().filter_map(size).collect() };
-    if result.len() == 2
-        && let Some([(x, left), (y, right)]) = as_matrices([(x, left), (y, right)])
-    {
-        return contract(dtype, (x, &left), (y, &right), result);
-    }
     let letters = Einsum { left: left.to_vec(), right: right.to_vec(), result: natural };
     x.graph.push_one(Op::Einsum(letters), &[x, y], shape).transpose(&order)
-}
-
-/// Merges the summed axes of a product such as a weight's gradient, `bli,blo->oi`, into one, if the
-/// graph wants that. Each operand must have one axis of its own, first or last.
-fn as_matrices<'g>(operands: [(Tensor<'g>, &[char]); 2]) -> Option<[(Tensor<'g>, [char; 2]); 2]> {
-    let [(x, left), (_, right)] = operands;
-    let shared: Vec<_> = left.iter().copied().filter(|letter| right.contains(letter)).collect();
-    if !x.graph.merges_summed_axes || shared.len() < 2 {
-        return None;
-    }
-    let [a, b] = operands.map(|(x, letters)| {
-        let merged = |own: usize| x.shape().elements() / x.dim(own);
-        match (letters.strip_prefix(&shared[..]), letters.strip_suffix(&shared[..])) {
-            (Some(&[own]), _) => {
-                Some((x.reshape(&[merged(shared.len()), x.dim(shared.len())]), [shared[0], own]))
-            }
-            (_, Some(&[own])) => Some((x.reshape(&[x.dim(0), merged(0)]), [own, shared[0]])),
-            _ => None,
-        }
-    });
-    a.zip(b).map(<[_; 2]>::from)
 }

@@ -46,7 +46,7 @@ struct Node {
 pub(crate) struct Graph {
     nodes: RefCell<Vec<Node>>,
     depth: Cell<usize>,
-    merges_summed_axes: bool,
+    is_accelerator: bool,
 }
 
 /// A symbolic array: a shape and a place in a [`Graph`], but no data.
@@ -57,10 +57,9 @@ pub(crate) struct Tensor<'g> {
 }
 
 impl Graph {
-    /// XLA's CPU backend transposes the operands of any product that is not between plain matrices,
-    /// slowly, so for it they are reshaped first. On an accelerator that would get in fusion's way.
+    /// A few products are written another way for the CPU, which is the default.
     pub(crate) fn new(is_accelerator: bool) -> Self {
-        Self { merges_summed_axes: !is_accelerator, ..Self::default() }
+        Self { is_accelerator, ..Self::default() }
     }
 
     /// A scalar constant.

@@ -87,9 +87,8 @@ pub fn compile(target: &Target, options: &Options, sink: Arc<dyn Sink>) -> Resul
             model: step.model,
             parameters: &step.parameters(),
             features: &step.features,
-            mesh: step.mesh,
+            layout,
             batch_size: step.batch_size / step.microbatches,
-            precision: step.precision,
             decoding: (options.program == Program::Decode).then_some(Decoding {
                 slots: DECODED_PER_ROW.min(lengths.targets),
                 length: lengths.targets,
