@@ -53,8 +53,8 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "N")]
     microbatches: Option<usize>,
 
-    /// Recompute layers in the backward pass, to save memory; `loop` also compiles faster
-    /// [default: none]
+    /// What the backward pass computes again, to save memory; `loop` is `layers` but compiles
+    /// faster [default: feed-forward on accelerators, none on the CPU]
     #[arg(long, value_parser = one_of::<Remat>(Remat::NAMES), num_args = 0..=1, default_missing_value = "layers")]
     remat: Option<Remat>,
 

@@ -17,7 +17,7 @@ fn meshes_microbatches_and_rematerialization_agree_with_dropout_on() {
     for (mesh, microbatches, remat) in [
         ("data=8", 1, Remat::None),
         ("data=2,fsdp=2,model=2", 1, Remat::None),
-        ("data=1", 4, Remat::None),
+        ("data=1", 4, Remat::FeedForward),
         ("data=1", 1, Remat::Layers),
         ("fsdp=2,model=2", 2, Remat::Loop),
     ] {

@@ -25,6 +25,8 @@ choice! {
     pub enum Remat {
         /// Every activation is kept. This is the fastest step.
         None = "none",
+        /// Feed-forward blocks keep only their input, which saves the most for the least work.
+        FeedForward = "feed-forward",
         /// Only each layer's input is kept.
         Layers = "layers",
         /// The same, with the layers as one loop, so that compile time does not grow with depth.
@@ -110,6 +112,19 @@ impl<'g> Scope<'g> {
 
     pub(crate) fn keep_rate(&self) -> f64 {
         1.0 - self.mode.dropout.map_or(0.0, |dropout| dropout.rate)
+    }
+
+    /// Gives `block(x)` for a feed-forward block, as [`Remat`] says.
+    pub(crate) fn feed_forward(
+        &self,
+        x: Tensor<'g>,
+        block: impl FnOnce(Tensor<'g>) -> Tensor<'g>,
+    ) -> Tensor<'g> {
+        if self.mode.remat == Remat::FeedForward {
+            x.graph().rematerialize(x, block)
+        } else {
+            block(x)
+        }
     }
 
     /// Passes `x` through `layer` at each of the scopes `0` to `count - 1`, as [`Remat`] says.

@@ -15,7 +15,7 @@ pub(super) fn to_fit(step: &Step, capacity: Option<u64>) -> String {
     if let Some(more) = (step.microbatches + 1..=rows).find(|&parts| rows.is_multiple_of(parts)) {
         changes.push(format!("--microbatches {more} or more (the same update, made in parts)"));
     }
-    if step.remat == Remat::None {
+    if matches!(step.remat, Remat::None | Remat::FeedForward) {
         changes.push("--remat layers (recomputes activations instead of keeping them)".into());
     }
     if step.precision == Precision::F32 {

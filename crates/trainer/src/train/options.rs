@@ -25,7 +25,7 @@ pub struct StepOptions {
     pub mesh: Option<Mesh>,
     /// The default is bf16 on an accelerator, and f32 on the CPU.
     pub precision: Option<Precision>,
-    /// The default keeps every activation.
+    /// The default recomputes feed-forward blocks on an accelerator, and nothing on the CPU.
     pub remat: Option<Remat>,
     /// The default is the model family's.
     pub optimizer: Option<Optimizer>,
@@ -160,7 +160,11 @@ impl StepOptions {
             batch_size,
             microbatches,
             precision: layout.precision,
-            remat: self.remat.unwrap_or(Remat::None),
+            remat: self.remat.unwrap_or(if layout.is_accelerator {
+                Remat::FeedForward
+            } else {
+                Remat::None
+            }),
             dropout: self.dropout.unwrap_or(model.recipe().dropout),
             z_loss: self.z_loss.unwrap_or(model.recipe().z_loss),
             weight_decay: self.weight_decay.unwrap_or(0.0),

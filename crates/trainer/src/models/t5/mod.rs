@@ -107,13 +107,15 @@ impl T5 {
 
     fn feed_forward<'g>(&self, scope: &Scope<'g>, x: Tensor<'g>) -> Tensor<'g> {
         let dense = scope.at("DenseReluDense");
-        let h = rms_norm(&scope.at("layer_norm"), x, self.epsilon);
-        let h = if self.gated {
-            self.activation.apply(linear(&dense.at("wi_0"), h)) * linear(&dense.at("wi_1"), h)
-        } else {
-            self.activation.apply(linear(&dense.at("wi"), h))
-        };
-        x + scope.dropout("output", linear(&dense.at("wo"), scope.dropout("hidden", h)))
+        scope.feed_forward(x, |x| {
+            let h = rms_norm(&scope.at("layer_norm"), x, self.epsilon);
+            let h = if self.gated {
+                self.activation.apply(linear(&dense.at("wi_0"), h)) * linear(&dense.at("wi_1"), h)
+            } else {
+                self.activation.apply(linear(&dense.at("wi"), h))
+            };
+            x + scope.dropout("output", linear(&dense.at("wo"), scope.dropout("hidden", h)))
+        })
     }
 
     fn attention<'g>(
