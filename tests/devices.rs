@@ -30,7 +30,8 @@ fn doctor_runs_a_program_on_every_device_quietly_and_leaves_nothing() {
 fn a_given_plugin_says_what_it_drives_and_logs_when_asked() {
     let sandbox = Sandbox::new();
     let plugin = sandbox.run("plugin install cpu").stdout;
-    let mut command = sandbox.command(&format!("doctor --devices 2 --plugin '{}'", plugin.trim()));
+    let mut command =
+        sandbox.command(&format!("doctor --device auto --devices 2 --plugin '{}'", plugin.trim()));
     let outcome =
         Outcome::of(command.env("TPUFT_PLUGIN_LOGS", "1").env_remove("TF_CPP_MIN_LOG_LEVEL"));
     outcome.expect(0).says(&["2 x CPU (chosen by --plugin)", ".cc:"]);

@@ -23,6 +23,18 @@ fn a_run_in_parts_has_the_losses_and_weights_of_an_unbroken_one() {
 }
 
 #[test]
+fn a_resumed_run_keeps_the_settings_that_it_is_not_given() {
+    let sandbox = toy::sandbox();
+    let first = format!("{TRAIN} --schedule inverse-sqrt --warmup-steps 2 --save-every 1 --keep 0");
+    sandbox.run(&format!("{first} --steps 7 --run-dir whole"));
+    sandbox.run(&format!("{first} --steps 4 --run-dir parts"));
+    sandbox.run("train --cached --steps 6 --run-dir parts");
+    sandbox.run("train --config parts/config.toml --steps 7");
+    assert_eq!(losses(&sandbox, "parts"), losses(&sandbox, "whole"));
+    assert_eq!(saved_steps(&sandbox, "parts"), [1, 2, 3, 4, 5, 6, 7]);
+}
+
+#[test]
 fn a_run_goes_on_within_rounding_on_another_mesh() {
     let sandbox = toy::sandbox();
     sandbox.run(&format!("{TRAIN} --steps 6 --run-dir whole"));
@@ -42,6 +54,8 @@ fn a_signal_saves_and_the_same_command_goes_on() {
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
         assert!(lines.any(|line| line.contains("first step dispatched")));
+        sandbox.fails(&format!("{TRAIN} --steps 2"), 1, &["another job is training"]);
+        sandbox.fails("eval --model runs/toy", 1, &["no checkpoint yet"]);
         let kill = format!("kill {signal} {}", child.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
         assert!(lines.collect::<String>().contains("stopped by a signal"));
@@ -69,9 +83,14 @@ fn other_data_or_another_model_is_refused_with_the_way_to_start_from_the_weights
     }
     sandbox.write("train.tsv", toy::lines(0..99));
     sandbox.run(toy::CACHE);
+    sandbox.run(&format!("{TRAIN} --steps 3")).says(&["has been rebuilt"]);
+    sandbox.run("cache-tasks --prune");
     sandbox.fails(&format!("{TRAIN} --steps 4 --model runs/toy"), 1, &["the cache toy", way]);
-    assert_eq!(saved_steps(&sandbox, "runs/toy"), [2]);
+    assert_eq!(saved_steps(&sandbox, "runs/toy"), [2, 3]);
 
     sandbox.run(&format!("{TRAIN} --steps 0 --model runs/toy --run-dir next"));
     assert_eq!(sandbox.json("eval --model next"), sandbox.json("eval --model runs/toy"));
+    let step = |step| sandbox.json(&format!("eval --model runs/toy/checkpoints/step-{step:08}"));
+    assert_eq!(step(3), sandbox.json("eval --model runs/toy"));
+    assert_ne!(step(2), step(3));
 }

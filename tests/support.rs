@@ -46,7 +46,11 @@ impl Sandbox {
     /// `$DATA` stand for [`fixtures`] and [`real_data`].
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tpuft"));
-        command.current_dir(self.0.path()).env_remove("TPUFT_CACHE_DIR").stdin(Stdio::null());
+        command
+            .current_dir(self.0.path())
+            .env_remove("TPUFT_CACHE_DIR")
+            .env("TPUFT_DEVICE", "cpu")
+            .stdin(Stdio::null());
         for (index, part) in line.split('\'').enumerate() {
             let words = if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() };
             command.args(words.into_iter().map(expand));

@@ -102,6 +102,18 @@ fn a_non_finite_step_is_named_and_never_saved() {
 }
 
 #[test]
+fn predictions_go_through_a_link_and_unused_flags_are_named() {
+    let sandbox = toy::sandbox();
+    sandbox.write("real.jsonl", "");
+    std::os::unix::fs::symlink("real.jsonl", sandbox.path("link.jsonl")).unwrap();
+    sandbox.run("eval --predictions link.jsonl").says(&["weights: ", "t5/tiny"]);
+    assert_eq!(read_json_lines(&sandbox, "real.jsonl").len(), VALIDATION_EXAMPLES);
+    sandbox
+        .run("train --cached --data new.tsv --steps 0 --threads 100000")
+        .says(&["--data", "no effect"]);
+}
+
+#[test]
 fn a_damaged_shard_is_named() {
     let sandbox = toy::sandbox();
     let location = sandbox.json(toy::CACHE)["location"].as_str().unwrap().to_owned();
@@ -123,7 +135,7 @@ fn wrong_settings_are_refused_before_any_work() {
     toy::copy_model(&sandbox, "model");
     for (flags, words) in [
         ("--devices 4 --microbatches 3 --batch-size 30", &["30 rows", "--batch-size 24 or 36"][..]),
-        ("--tokens-per-batch 31", &["31 tokens in rows of 32"]),
+        ("--tokens-per-batch 31", &["31 tokens in rows of 32", "multiple of 32"]),
         ("--mesh data=2", &["2 places", "--devices"]),
         ("--devices 3 --mesh model=3", &["model=3", "shared.weight"]),
         ("--mesh rows=2", &["unknown axis `rows`"]),
@@ -136,7 +148,7 @@ fn wrong_settings_are_refused_before_any_work() {
         ("--optimizer lion", &["adafactor, adamw, sgd"]),
         ("--config typo.toml", &["typo.toml", "batch_sise"]),
         ("--config type.toml", &["type.toml", "many", "--steps"]),
-        ("--run-dir model", &["holds a model"]),
+        ("--run-dir model", &["not a run folder", "config.json"]),
     ] {
         sandbox.fails(&format!("train --cached {flags}"), 2, words);
     }

@@ -259,7 +259,8 @@ impl CacheArgs {
     /// What to train on: the caches as they stand if `cached`, and otherwise brought up to date.
     pub(crate) fn dataset(&self, cached: bool, context: &Context) -> Result<Dataset> {
         let dataset = if cached {
-            self.open(context)?
+            self.warn_of_unused_flags(context);
+            self.open()?
         } else {
             let built = self.build(context)?;
             built.iter().for_each(|built| context.sink.note(&describe(built)));
@@ -272,8 +273,11 @@ impl CacheArgs {
         Ok(dataset)
     }
 
-    fn open(&self, context: &Context) -> Result<Dataset> {
+    fn warn_of_unused_flags(&self, context: &Context) {
+        let mut plain = SourceArgs::default();
+        plain.sample = self.source.sample;
         let unused = [
+            ("--data, or a flag on how to read it,", self.source != plain),
             ("--inputs-length", self.inputs_length.is_some()),
             ("--targets-length", self.targets_length.is_some()),
             ("--truncate", self.truncate.is_some()),
@@ -285,6 +289,10 @@ impl CacheArgs {
         for (flag, _) in unused.into_iter().filter(|flag| flag.1) {
             context.sink.warn(&format!("{flag} has no effect: --cached reads the cache as it is"));
         }
+    }
+
+    /// Opens the caches that these flags name, as they are.
+    pub(crate) fn open(&self) -> Result<Dataset> {
         let name = match (&self.name, &self.choice.tasks[..]) {
             (Some(name), _) => name.clone(),
             (None, [spec]) if self.source.sample => self.source.task(spec)?.name().into(),

@@ -9,7 +9,7 @@ use tpuft_trainer::runtime::{DeviceKind, DeviceOptions};
 #[derive(Args, Clone, Debug, Default)]
 pub(crate) struct DeviceArgs {
     /// Where to run [default: auto, which takes a TPU, then a GPU, then the CPU]
-    #[arg(long, help_heading = "Devices", value_name = "KIND")]
+    #[arg(long, help_heading = "Devices", value_name = "KIND", env = "TPUFT_DEVICE")]
     device: Option<Device>,
 
     /// How many devices to use [default: every accelerator, or the CPU as one]

@@ -1,9 +1,11 @@
 //! Results on stdout, as text or as JSON.
 
 use std::fmt::Display;
+use std::fs;
 use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
+use tpuft_pipeline::store::Location;
 use tpuft_pipeline::{Error, Result};
 
 /// Prints results in the form that the user asked for.
@@ -35,5 +37,33 @@ impl Output {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
             Err(error) => Err(Error::new("cannot write to stdout").with_cause(error)),
         }
+    }
+}
+
+/// Whether `place` is a link, a pipe or a device, which must be written to and not replaced.
+fn is_special(place: &Location) -> bool {
+    let kind = place.as_local().and_then(|path| fs::symlink_metadata(path).ok());
+    kind.is_some_and(|kind| !kind.is_file() && !kind.is_dir())
+}
+
+/// Fails now if [`write_file`] would fail after the work is done.
+pub(crate) fn check_writable(file: &str) -> Result<()> {
+    let place = Location::parse(file)?;
+    if is_special(&place) || place.try_open()?.is_some() {
+        return Ok(());
+    }
+    place.create(b"").and_then(|_| place.delete())
+}
+
+/// Writes a result to the file that a flag names.
+pub(crate) fn write_file(file: &str, bytes: &[u8]) -> Result<()> {
+    let place = Location::parse(file)?;
+    match place.as_local().filter(|_| is_special(&place)) {
+        Some(path) => fs::write(path, bytes).map_err(|cause| {
+            Error::new(format!("cannot write {place}"))
+                .with_cause(cause)
+                .with_hint("name another file")
+        }),
+        None => place.put(bytes),
     }
 }

@@ -41,7 +41,7 @@ impl Layout {
             return Err(Error::usage(format!(
                 "the mesh {mesh} has {wanted} places, but there are {devices} devices"
             ))
-            .with_hint(format!("choose sizes whose product is {devices}, or pass --devices")));
+            .with_hint(format!("choose sizes whose product is {devices}, or use {wanted} devices (--devices, --target)")));
         }
         let default = if is_accelerator { Precision::Bf16 } else { Precision::F32 };
         Ok(Self { mesh, is_accelerator, precision: precision.unwrap_or(default) })

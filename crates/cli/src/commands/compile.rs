@@ -3,13 +3,14 @@
 use clap::Args;
 use indicatif::HumanBytes;
 use tpuft_pipeline::cache::Length;
-use tpuft_pipeline::store::Location;
 use tpuft_pipeline::{Error, Result};
 use tpuft_trainer::runtime::Target;
 use tpuft_trainer::train::fit::{self, Program, Verdict};
 
 use super::Context;
 use crate::cache_args::{CacheArgs, DEFAULT_MODEL};
+use crate::device_args::DeviceArgs;
+use crate::output;
 use crate::run_args::{RunArgs, one_of};
 
 /// The lengths of inputs and targets when neither a flag nor a cache gives them.
@@ -39,6 +40,10 @@ pub(crate) struct CompileArgs {
     #[command(flatten)]
     cache: CacheArgs,
 
+    // Accepted, so that a command or a config.toml for `train` works here as it is.
+    #[command(flatten)]
+    device: DeviceArgs,
+
     #[command(flatten)]
     run: RunArgs,
 }
@@ -46,13 +51,17 @@ pub(crate) struct CompileArgs {
 impl CompileArgs {
     pub(crate) fn run(self, context: &Context) -> Result<()> {
         let target = Target::parse(&self.target)?;
+        let device = self.device.options();
+        if device.count.is_some() || device.plugin.is_some() {
+            context.sink.warn("--devices and --plugin have no effect: --target gives the devices, and TPU_LIBRARY_PATH another libtpu");
+        }
         let step = self.run.options()?.step;
         let mut options = self.model_and_lengths(context)?;
         (options.step, options.program) = (step, self.program);
 
         let verdict = fit::compile(&target, &options, context.sink.clone())?;
         if let Some(file) = &self.stablehlo {
-            Location::parse(file)?.put(verdict.stablehlo.as_bytes())?;
+            output::write_file(file, verdict.stablehlo.as_bytes())?;
         }
         context.output.result(&verdict, describe(&verdict, &options))?;
         match verdict.advice {
@@ -72,12 +81,17 @@ impl CompileArgs {
             |length| if let Some(Length::Exactly(length)) = length { Some(length) } else { None };
         let (inputs, targets) = (fixed(self.cache.inputs_length), fixed(self.cache.targets_length));
         let lengths_given = inputs.is_some() && targets.is_some();
-        let dataset = match self.cached || self.cache.choice.is_given() {
-            false => None,
-            true if lengths_given && !self.cached => self.cache.choice.dataset().ok(),
-            true => Some(self.cache.choice.dataset().map_err(|error| {
-                error.with_hint("build the cache, or pass --inputs-length and --targets-length")
-            })?),
+        let named = self.cached || self.cache.choice.is_given() || self.cache.name.is_some();
+        let dataset = match named.then(|| self.cache.open()).transpose() {
+            Ok(dataset) => dataset,
+            Err(error) if lengths_given => {
+                context.sink.warn(&format!("{error}; going by the flags alone"));
+                None
+            }
+            Err(error) => {
+                let hint = "build the cache, or pass --inputs-length and --targets-length";
+                return Err(error.with_hint(hint));
+            }
         };
         let (cached_inputs, cached_targets) = match dataset.as_ref().map(|data| data.lengths()) {
             Some(lengths) => (lengths.inputs, lengths.targets),

@@ -3,13 +3,13 @@
 use clap::Args;
 use serde::Serialize;
 use tpuft_pipeline::Result;
-use tpuft_pipeline::store::Location;
 use tpuft_trainer::eval::{self, Evaluation, Prediction};
 use tpuft_trainer::runtime::Runtime;
 
 use super::Context;
 use crate::cache_args::CacheChoice;
 use crate::device_args::DeviceArgs;
+use crate::output;
 use crate::run_args::LayoutArgs;
 
 #[derive(Args)]
@@ -57,15 +57,14 @@ impl EvalArgs {
         options.mesh = self.layout.mesh()?;
         options.precision = self.layout.dtype;
         options.predictions = self.predictions.is_some();
-        let file = self.predictions.as_deref().map(Location::parse).transpose()?;
         let dataset = self.cache.dataset()?;
 
         let runtime = Runtime::open(&self.device.options(), context.sink.clone())?;
-        let file = file.filter(|_| runtime.process_index() == 0);
-        // A path that cannot be written should not show only after the work.
-        file.iter().try_for_each(|file| file.create(b"").map(drop))?;
+        let file = self.predictions.filter(|_| runtime.process_index() == 0);
+        file.iter().try_for_each(|file| output::check_writable(file))?;
         let evaluations = eval::evaluate(&dataset, &options, &runtime, context.sink.clone())?;
-        file.iter().try_for_each(|file| file.put(&prediction_lines(&evaluations)))?;
+        file.iter()
+            .try_for_each(|file| output::write_file(file, &prediction_lines(&evaluations)))?;
 
         let text = evaluations.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
         match &evaluations[..] {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use clap::Args;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tpuft_pipeline::progress::Sink;
 use tpuft_pipeline::{Error, Result};
 use tpuft_trainer::runtime::Runtime;
@@ -45,8 +45,13 @@ impl TrainArgs {
         options.model = self.cache.model.clone();
         options.threads = self.cache.threads.map(usize::from);
         options.recorded = self.cache.choice.record(&dataset);
+        let device = self.device.options();
+        options.recorded.extend(device.count.map(|count| ("devices".into(), count.to_string())));
+        if self.cached {
+            options.pinned_in = self.cache.choice.dirs()?;
+        }
 
-        let runtime = Runtime::open(&self.device.options(), context.sink.clone())?;
+        let runtime = Runtime::open(&device, context.sink.clone())?;
         let summary = train::train(&dataset, &options, &runtime, context.sink.clone(), &control)?;
         context.output.result(&summary, describe(&summary))?;
         if summary.interrupted {
@@ -54,7 +59,7 @@ impl TrainArgs {
                 "stopped by a signal, and saved step {}",
                 summary.step
             ))
-            .with_hint("run the same command to go on"));
+            .with_hint("run the same command to go on, or `tpuft eval` to score it"));
         }
         Ok(())
     }
@@ -73,7 +78,7 @@ fn describe(summary: &Summary) -> String {
     lines.join("\n")
 }
 
-/// Turns Ctrl-C and SIGTERM into a request to save and stop.
+/// Turns Ctrl-C, SIGTERM and a closed terminal into a request to save and stop.
 struct Signals<'a> {
     launched: Instant,
     sink: &'a dyn Sink,
@@ -83,9 +88,11 @@ impl Control for Signals<'_> {
     fn stop_flag(&self) -> Result<Arc<AtomicBool>> {
         let flag = Arc::<AtomicBool>::default();
         // A second Ctrl-C ends the process at once. Schedulers repeat SIGTERM, so it never does.
+        let mut signals =
+            [SIGINT, SIGTERM].into_iter().chain((!ignores_hang_up()).then_some(SIGHUP));
+        let register = |signal| signal_hook::flag::register(signal, flag.clone()).map(drop);
         signal_hook::flag::register_conditional_default(SIGINT, flag.clone())
-            .and_then(|_| signal_hook::flag::register(SIGINT, flag.clone()))
-            .and_then(|_| signal_hook::flag::register(SIGTERM, flag.clone()))
+            .and_then(|_| signals.try_for_each(register))
             .map_err(|cause| Error::new("cannot listen for signals").with_cause(cause))?;
         Ok(flag)
     }
@@ -94,4 +101,12 @@ impl Control for Signals<'_> {
         let seconds = self.launched.elapsed().as_secs_f64();
         self.sink.note(&format!("first step dispatched after {seconds:.2} s"));
     }
+}
+
+/// Whether the process was started to outlive its terminal, as by `nohup`.
+fn ignores_hang_up() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_none_or(|mask| mask & (1 << (SIGHUP - 1)) != 0)
 }

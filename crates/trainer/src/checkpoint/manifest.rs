@@ -29,7 +29,13 @@ pub(crate) struct State {
     pub order_version: u32,
     /// The model that the run started from.
     pub model: String,
+    /// The same, as `--model` named it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model_as_given: Option<String>,
     pub optimizer: String,
+    /// The run's `config.toml` at the time.
+    #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
+    pub settings: serde_json::Map<String, serde_json::Value>,
     /// How these weights did on held-out data, if they were evaluated.
     pub validation: Option<Score>,
 }

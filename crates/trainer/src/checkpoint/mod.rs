@@ -22,6 +22,9 @@ pub(crate) use self::manifest::{Score, State};
 pub(crate) use self::tensors::Tensors;
 pub(crate) use self::writer::Writer;
 
+/// The file that marks a run folder. It is locked while a job trains there.
+pub(crate) const RUN_MARKER: &str = "tpuft.lock";
+
 /// One whole checkpoint in a run folder.
 #[derive(Debug)]
 pub(crate) struct Checkpoint {

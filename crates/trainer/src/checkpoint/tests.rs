@@ -25,6 +25,7 @@ fn state(step: u64) -> State {
         model: "tiny".into(),
         optimizer: "adafactor".into(),
         validation: Some(Score { metric: "accuracy".into(), value: 0.1, higher_is_better: true }),
+        ..State::default()
     }
 }
 

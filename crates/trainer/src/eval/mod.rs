@@ -92,7 +92,7 @@ pub fn evaluate(
     let devices = Devices::new(runtime, options.mesh, options.precision)?;
     let model = options.model.as_deref().unwrap_or(dataset.model());
     let files = ModelFiles::locate(model, sink.clone())?;
-    let pretrained = Pretrained::open(&files, dataset, sink.as_ref())?;
+    let pretrained = Pretrained::open(&files, dataset, &sink)?;
     let parameters = pretrained.model.parameters();
     devices.layout.check(&parameters)?;
 

@@ -12,7 +12,7 @@ use tpuft_pipeline::{Error, Result};
 
 use super::{Model, from_config};
 use crate::array::HostArray;
-use crate::checkpoint::{Checkpoint, Tensors};
+use crate::checkpoint::{Checkpoint, RUN_MARKER, Tensors};
 use crate::nn::Parameter;
 
 const CONFIG: &str = "config.json";
@@ -33,14 +33,28 @@ pub(crate) fn architecture(spec: &str, sink: Arc<dyn Sink>) -> Result<Box<dyn Mo
 impl Pretrained {
     /// Opens a hub model, a folder of weights, a run folder or one of its checkpoints, and makes
     /// sure that the ids in `dataset` mean to it what they meant to its tokenizer.
-    pub(crate) fn open(files: &ModelFiles, dataset: &Dataset, sink: &dyn Sink) -> Result<Self> {
+    pub(crate) fn open(
+        files: &ModelFiles,
+        dataset: &Dataset,
+        sink: &Arc<dyn Sink>,
+    ) -> Result<Self> {
         let folder = Location::parse(files.name())?;
-        let checkpoint = match Checkpoint::open(&folder)? {
-            Some(checkpoint) => Some(checkpoint),
-            None => Checkpoint::latest(&folder, sink)?,
+        let (files, checkpoint) = match Checkpoint::open(&folder)? {
+            Some(checkpoint) => {
+                let run = files.name().rsplitn(3, '/').last().unwrap_or_default();
+                (ModelFiles::locate(run, sink.clone())?, Some(checkpoint))
+            }
+            None => (files.clone(), Checkpoint::latest(&folder, sink.as_ref())?),
         };
-        checkpoint.iter().for_each(|saved| sink.note(&format!("weights: {}", saved.location())));
-        Self::with_checkpoint(files, checkpoint.as_ref(), dataset, sink)
+        match &checkpoint {
+            Some(checkpoint) => sink.note(&format!("weights: {}", checkpoint.location())),
+            None if folder.join(RUN_MARKER).try_open()?.is_some() => {
+                return Err(Error::new(format!("the run {folder} has no checkpoint yet"))
+                    .with_hint("let it train until its first save, or stop it with Ctrl-C"));
+            }
+            None => sink.note(&format!("weights: {}", files.name())),
+        }
+        Self::with_checkpoint(&files, checkpoint.as_ref(), dataset, sink.as_ref())
     }
 
     /// The same, with the weights of `checkpoint` if there is one.

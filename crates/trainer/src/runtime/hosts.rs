@@ -18,6 +18,11 @@ impl Runtime {
         self.sum_over_devices(vec![ours; self.0.local.len()])
     }
 
+    /// Whether `condition` holds on any host. It returns once every host has asked.
+    pub(crate) fn on_any_host(&self, condition: bool) -> Result<bool> {
+        Ok(self.sum_over_devices(vec![condition.into(); self.0.local.len()])? > 0)
+    }
+
     /// Adds up one number from each device, wrapping round. `values` are for this host's.
     pub(crate) fn sum_over_devices(&self, values: Vec<u32>) -> Result<u32> {
         let count = self.device_count();

@@ -1,8 +1,11 @@
 //! What to change when a step does not fit in device memory.
 
+use tpuft_pipeline::Error;
+
 use super::step::Step;
 use crate::mesh::Axis;
 use crate::nn::{Parameter, Precision, Remat};
+use crate::runtime::is_out_of_memory;
 
 /// Above this share of a device's memory, the model's own state is what has to shrink.
 const STATE_SHARE: f64 = 0.5;
@@ -32,6 +35,17 @@ pub(super) fn to_fit(step: &Step, capacity: Option<u64>) -> String {
     };
     changes.insert(if state_is_large { 0 } else { changes.len() }, split_state);
     format!("try {}", changes.join(", or "))
+}
+
+/// Gives an evaluation that ran out of memory a hint of its own: its cache of keys and values grows
+/// with the rows, the examples in each, and the targets' length.
+pub(super) fn for_evaluation(error: Error) -> Error {
+    if !is_out_of_memory(&error) {
+        return error;
+    }
+    error.with_hint(
+        "try more --microbatches, a cache with a shorter --targets-length, or --eval-every 0",
+    )
 }
 
 /// One device's share of the parameters, their gradients and the optimizer's slots.

@@ -56,6 +56,12 @@ pub struct Verdict {
     /// Memory and time, per device.
     #[serde(flatten)]
     pub fit: Fit,
+    /// The model that it is for.
+    pub model: String,
+    /// The length of a row's inputs, if it has any.
+    pub inputs_length: Option<usize>,
+    /// The length of a row's targets.
+    pub targets_length: usize,
     /// Rows in the global batch.
     pub batch_size: usize,
     /// The mesh, as `--mesh` takes it.
@@ -101,6 +107,9 @@ pub fn compile(target: &Target, options: &Options, sink: Arc<dyn Sink>) -> Resul
     Ok(Verdict {
         advice: (!fit.fits).then(|| advice::to_fit(&step, Some(fit.hbm_bytes))),
         fit,
+        model: options.model.clone(),
+        inputs_length: lengths.inputs,
+        targets_length: lengths.targets,
         batch_size: step.batch_size,
         mesh: step.mesh.to_string(),
         stablehlo: program.text,

@@ -7,6 +7,8 @@ mod folder;
 mod meter;
 mod options;
 mod run;
+mod settings;
+mod start;
 pub(crate) mod step;
 
 use std::sync::Arc;
@@ -16,11 +18,11 @@ use serde::Serialize;
 use tpuft_pipeline::infeed::{self, Dataset, Infeed, ORDER_VERSION};
 use tpuft_pipeline::progress::Sink;
 use tpuft_pipeline::store::Location;
-use tpuft_pipeline::store::hub::ModelFiles;
 use tpuft_pipeline::{Error, Result};
 
 pub use self::options::{Options, StepOptions};
 use self::run::Run;
+use self::start::Start;
 use self::step::Step;
 use crate::array::HostArray;
 use crate::checkpoint::{Checkpoint, State, Writer};
@@ -29,6 +31,9 @@ use crate::models::{Lengths, Pretrained};
 use crate::placement::Devices;
 use crate::report::Report;
 use crate::runtime::{self, DeviceArray, Runtime};
+
+/// More infeed threads than this only get in each other's way.
+const MOST_THREADS: usize = 64;
 
 /// How a run ended.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -52,7 +57,7 @@ pub struct Summary {
     pub infeed_wait: f64,
     /// How many programs were compiled, or loaded already compiled.
     pub compilations: usize,
-    /// The latest evaluation of each validation split.
+    /// The evaluation of each validation split at the last step, if there was one.
     pub evaluations: Vec<Evaluation>,
 }
 
@@ -80,16 +85,18 @@ pub fn train(
     let default_folder = || Location::parse(&format!("runs/{}", dataset.name()));
     let folder = options.run_dir.clone().map_or_else(default_folder, Ok)?;
     let devices = Devices::new(runtime, options.step.mesh, options.step.precision)?;
-    let rows_per_epoch = dataset.rows_per_epoch("train")?;
-    let saved = Checkpoint::latest(&folder, sink.as_ref())?;
-    let (options, model_name, pretrained) =
-        starting_point(dataset, options, &folder, &saved, &sink)?;
+    dataset.rows_per_epoch("train")?;
+    let Start { ref dataset, options, model, model_as_given, pretrained, saved } =
+        Start::find(&folder, dataset, options, &sink)?;
 
     let step =
         options.step.resolve(pretrained.model.as_ref(), Lengths::of(dataset), devices.layout)?;
-    let plan = options.plan(&step, rows_per_epoch);
+    let plan = options.plan(&step, dataset.rows_per_epoch("train")?);
     let resumed_from = saved.as_ref().map(|checkpoint| checkpoint.state().step);
     let done = resumed_from.unwrap_or(0);
+    if runtime.process_count() > 1 {
+        folder::check_shared(&folder, done, runtime)?;
+    }
     let summary = Summary {
         run_dir: folder.to_string(),
         device: runtime.describe(),
@@ -102,7 +109,7 @@ pub fn train(
         return Ok(summary);
     }
     sink.note(&format!(
-        "training {model_name} on {}: steps {} to {}, {} rows each, {}, {}",
+        "training {model} on {}: steps {} to {}, {} rows each, {}, {}",
         dataset.name(),
         done + 1,
         plan.steps,
@@ -111,18 +118,23 @@ pub fn train(
         step.precision
     ));
     if resumed_from.is_some() {
-        sink.note(&format!("resuming {folder} from step {done}"));
+        sink.note(&format!(
+            "resuming {folder} from step {done}, with its own settings where none are given"
+        ));
     }
 
     // Whatever can fail quickly, such as a folder that cannot be written, comes before compiling.
     let mut feed = infeed::Options::new(step.batch_size);
     (feed.seed, feed.first_step) = (plan.seed, done);
     feed.rows = runtime.local_rows(&step.mesh, step.batch_size)?;
-    feed.threads = options.threads.unwrap_or(feed.threads);
+    feed.threads = options.threads.map_or(feed.threads, |threads| threads.min(MOST_THREADS));
     let infeed = Infeed::train(dataset, "train", feed)?;
     let evaluators = evaluators(dataset, &devices, &pretrained, &step, plan.eval_every > 0)?;
-    let report = (runtime.process_index() == 0).then(|| {
-        folder::record(&folder, &model_name, &options, &step, &plan)?;
+    let settings = settings::resolved(&folder, &model, &options, &step, &plan);
+    let is_first_host = runtime.process_index() == 0;
+    let _lock = is_first_host.then(|| folder::lock(&folder)).transpose()?;
+    let report = is_first_host.then(|| {
+        settings::write(&folder, &settings)?;
         pretrained.describe_in(&folder)?;
         Report::open(&folder, resumed_from)
     });
@@ -134,7 +146,9 @@ pub fn train(
         cache_name: dataset.name().into(),
         cache_fingerprint: dataset.fingerprint().into(),
         order_version: ORDER_VERSION,
-        model: model_name,
+        model,
+        model_as_given,
+        settings,
         optimizer: plan.optimizer.name().into(),
         validation: None,
     };
@@ -150,35 +164,10 @@ pub fn train(
         Run::new(setting, state, position, report, writer, &evaluators, sink.as_ref())
             .finish(&compiled, infeed, summary)
     };
-    run().map_err(|error| match runtime::is_out_of_memory(&error) {
+    run().map_err(|error| match runtime::is_out_of_memory(&error) && error.hint().is_none() {
         true => error.with_hint(advice::to_fit(&step, None)),
         false => error,
     })
-}
-
-/// The options in force, the name of the model that the run started from, and the weights to go on
-/// from. A saved run needs nothing but its own folder.
-fn starting_point(
-    dataset: &Dataset,
-    options: &Options,
-    folder: &Location,
-    saved: &Option<Checkpoint>,
-    sink: &Arc<dyn Sink>,
-) -> Result<(Options, String, Pretrained)> {
-    let locate = |spec: &str| ModelFiles::locate(spec, sink.clone());
-    let Some(checkpoint) = saved else {
-        folder::check_unused(folder)?;
-        let files = locate(options.model.as_deref().unwrap_or(dataset.model()))?;
-        let pretrained = Pretrained::open(&files, dataset, sink.as_ref())?;
-        return Ok((options.clone(), files.name().into(), pretrained));
-    };
-    let (state, own) = (checkpoint.state(), locate(&folder.to_string())?);
-    let named =
-        options.model.as_deref().filter(|&spec| spec != state.model).map(locate).transpose()?;
-    let named = named.as_ref().map(ModelFiles::name).filter(|&name| name != own.name());
-    let options = folder::resume(folder, state, dataset, named, options)?;
-    let pretrained = Pretrained::with_checkpoint(&own, Some(checkpoint), dataset, sink.as_ref())?;
-    Ok((options, state.model.clone(), pretrained))
 }
 
 /// One for each validation split of each task.

@@ -73,6 +73,9 @@ pub struct Options {
     pub log_every: Option<u64>,
     /// The infeed's threads.
     pub threads: Option<usize>,
+    /// Cache folders in which a resumed run may look for the build that it started on. Without them,
+    /// a cache that has been rebuilt is refused.
+    pub pinned_in: Vec<Location>,
     /// Settings that only the caller knows, as flags and their values, for the run's `config.toml`.
     pub recorded: Vec<(String, String)>,
 }
@@ -96,7 +99,9 @@ impl StepOptions {
     pub fn validate(&self) -> Result<()> {
         let both = self.batch_size.is_some() && self.tokens_per_batch.is_some();
         exclusive("--batch-size and --tokens-per-batch", both)?;
-        check("microbatches", self.microbatches.map(|n| n as f64), "from 1 up", |n| n >= 1.0)?;
+        check("microbatches", self.microbatches.map(|n| n as f64), "from 1 to 10^6", |n| {
+            (1.0..=1e6).contains(&n)
+        })?;
         check("dropout", self.dropout, "from 0 up to, but not, 1", |p| (0.0..1.0).contains(&p))?;
         check("z-loss", self.z_loss, "from 0 up", |weight| weight >= 0.0)?;
         check("weight-decay", self.weight_decay, "from 0 up", |decay| decay >= 0.0)?;
@@ -121,7 +126,14 @@ impl StepOptions {
         let microbatches = self.microbatches.unwrap_or(1);
         let batch_size = layout.batch_size(self.rows(lengths), microbatches, lengths.longest());
         let batch_size = batch_size.map_err(|error| match self.tokens_per_batch {
-            Some(tokens) => error.at(format!("{tokens} tokens in rows of {}", lengths.longest())),
+            Some(tokens) => {
+                let unit =
+                    layout.mesh.batch_ways().saturating_mul(microbatches * lengths.longest());
+                let hint = format!("pass a --tokens-per-batch that is a multiple of {unit}");
+                error
+                    .at(format!("{tokens} tokens in rows of {}", lengths.longest()))
+                    .with_hint(hint)
+            }
             None => error,
         })?;
         let parameters = model.parameters();

@@ -13,7 +13,7 @@ use super::feed::{self, Inputs};
 use super::meter::{Meter, Span};
 use super::options::Plan;
 use super::step::{Outcome, Step};
-use super::{Control, Summary};
+use super::{Control, Summary, advice};
 use crate::checkpoint::{Score, State, Writer};
 use crate::eval::{Evaluation, Evaluator};
 use crate::placement::{Compiled, Devices};
@@ -121,7 +121,8 @@ impl<'a> Run<'a> {
         self.writer.finish()?;
         Ok(Summary {
             step: self.position.step,
-            interrupted: self.position.step < plan.steps,
+            interrupted: self.position.step < plan.steps
+                || (self.may_stop_now() && self.evaluations.len() < self.evaluators.len()),
             loss: self.loss,
             tokens_per_second: self.whole_run.tokens_per_second(),
             infeed_wait: self.whole_run.infeed_wait(),
@@ -152,6 +153,7 @@ impl<'a> Run<'a> {
             let outcome = self.state.pop().expect("the outcome is the last result");
             self.in_flight.push_back(InFlight { number, outcome, inputs });
             (self.position.step, self.position.validation) = (number, None);
+            self.evaluations.clear();
             if number == first {
                 self.setting.control.first_step_dispatched();
             }
@@ -242,7 +244,8 @@ impl<'a> Run<'a> {
         let (number, weights) = (self.position.step, &self.state[..step.parameters().len()]);
         let mut evaluations = Vec::new();
         for evaluator in self.evaluators {
-            match evaluator.run(devices, weights, self.sink, &|| self.may_stop_now())? {
+            let result = evaluator.run(devices, weights, self.sink, &|| self.may_stop_now());
+            match result.map_err(advice::for_evaluation)? {
                 Some(evaluation) => {
                     evaluations.push(Evaluation { predictions: vec![], ..evaluation })
                 }
