@@ -4,6 +4,7 @@ mod cache_content;
 mod caching;
 mod compiling;
 mod devices;
+mod folders;
 mod inspect;
 mod layers;
 mod models;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Outcome, Sandbox, fixtures};
 
-const BUILD: &str = "cache-tasks --model $FIXTURES/tokenizer --task";
+pub(crate) const BUILD: &str = "cache-tasks --model $FIXTURES/tokenizer --task";
 
 fn fixture(name: &str) -> Vec<u8> {
     fs::read(fixtures().join("sources").join(name)).unwrap()
@@ -22,7 +22,7 @@ fn copy(sandbox: &Sandbox, folder: &str) {
 }
 
 /// Each example as `split:targets`.
-fn targets(outcome: &Outcome) -> String {
+pub(crate) fn targets(outcome: &Outcome) -> String {
     let text = |line: &Value| {
         format!("{}:{}", line["split"].as_str().unwrap(), line["targets"].as_str().unwrap())
     };
@@ -64,6 +64,8 @@ fn a_bad_line_stops_the_build_unless_skipping_is_asked_for() {
     let words =
         ["error: qa.tsv:700: expected 2 tab-separated fields, found 1", "--on-bad-record skip"];
     sandbox.fails(&build, 1, &words);
+    let preview = sandbox.fails("tasks text2text --data qa.tsv --preview all", 1, &words[..1]);
+    assert!(!preview.says(&["fix the line"]).stderr.contains("--on-bad-record"));
     let built = sandbox.json(&format!("{build} --on-bad-record skip"));
     let train = &built["splits"]["train"];
     assert_eq!((&train["examples"], &train["skipped"]), (&json!(1398), &json!(1)));
@@ -271,4 +273,13 @@ fn a_printed_task_is_a_task_file() {
         (&json!("boolq-sample"), &json!(20))
     );
     sandbox.fails("tasks bolq", 2, &["did you mean `boolq`"]);
+}
+
+#[test]
+fn padding_is_cut_from_ids_and_a_split_answers_to_the_name_it_was_given() {
+    let sandbox = Sandbox::new();
+    sandbox.write("ids.jsonl", r#"{"inputs": [7, 1, 0, 0], "targets": [8, 0, 9, 0]}"#);
+    sandbox.run(&format!("{BUILD} text2text --tokenized --data ids.jsonl --data dev=ids.jsonl"));
+    let lines = sandbox.run("inspect --task text2text --split dev --examples").json_lines();
+    assert_eq!((&lines[0]["inputs"], &lines[0]["targets"]), (&json!([7, 1]), &json!([8, 0, 9, 1])));
 }

@@ -62,7 +62,10 @@ fn preview(task: &Task, count: u64, context: &Context) -> Result<()> {
             for chunk in reader.chunks(unit)? {
                 reader.read(&chunk?, &mut |item| match item {
                     _ if left == 0 => Ok(()),
-                    Item::Bad(bad) => Err(bad.error),
+                    Item::Bad(bad) => Err(bad.error.with_hint(format!(
+                        "{}; `tpuft cache-tasks` can also skip such records",
+                        bad.fix
+                    ))),
                     Item::Example(example) => {
                         left -= 1;
                         context.output.json_line(&line(split.name(), &example))

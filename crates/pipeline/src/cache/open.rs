@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use super::manifest::{Checksum, Compression, MANIFEST, Manifest, REBUILD, is_file_name};
 use super::{Split, current};
 use crate::schema::{Feature, Objective};
+use crate::source::find::split_name;
 use crate::store::Location;
 use crate::tokenize::Tokenizer;
 use crate::{Error, Result};
@@ -182,9 +183,10 @@ impl Cache {
         &self.0.splits
     }
 
-    /// The split called `name`.
+    /// The split called `name`, or the one that `--data name=FILE` makes.
     pub fn split(&self, name: &str) -> Result<&Split> {
-        self.splits().iter().find(|split| split.name() == name).ok_or_else(|| {
+        let find = |name: &str| self.splits().iter().find(|split| split.name() == name);
+        find(name).or_else(|| find(split_name(&name.to_lowercase()))).ok_or_else(|| {
             let names: Vec<_> = self.splits().iter().map(Split::name).collect();
             let (cache, names) = (self.name(), names.join(", "));
             Error::usage(format!("the cache {cache} has no split {name}; it has {names}"))

@@ -4,7 +4,9 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::frame::Position;
 use super::stream::{Compression, Stream, Wrapping};
-use super::{Blob, Format, Options, Surveyed, Wanted, json, parquet, table, tfrecord};
+use super::{
+    Blob, Format, Options, Surveyed, Wanted, json, listed, parquet, same_name, table, tfrecord,
+};
 use crate::{Error, Result};
 
 /// How much of a file detection looks at.
@@ -22,6 +24,22 @@ pub(super) struct Layout {
     pub summary: String,
     /// A reading that may not be the intended one.
     pub doubt: Option<String>,
+}
+
+impl Layout {
+    /// Adds the fields that are not read to the summary, and doubts if one is part of a prompt.
+    pub(super) fn leaving(mut self, unread: &[String]) -> Self {
+        const PROMPTS: [&str; 5] =
+            ["instruction", "instructions", "system", "system_prompt", "context"];
+        if !unread.is_empty() {
+            self.summary += &format!(" and not {}", listed(unread));
+        }
+        let is_prompt = |name: &&String| PROMPTS.iter().any(|prompt| same_name(prompt, name));
+        let lost = unread.iter().find(is_prompt).map(|name| {
+            format!("`{name}` is not read; if the model needs it, name it in --inputs-template")
+        });
+        Self { doubt: self.doubt.or(lost), ..self }
+    }
 }
 
 /// A format. Those of plain text say, for each wanted slot, which file of the input fills it.
@@ -90,7 +108,7 @@ impl Head {
             ))
             .with_hint("if it is text after all, pass --format and --encoding"));
         }
-        if memchr::memchr(b'\n', &self.bytes).is_none() && self.bytes.contains(&b'\r') {
+        if ends_lines_with_cr(&self.bytes) {
             self = Self::read(blob, Wrapping { lone_cr: true, ..self.wrapping })?;
         }
         while self.bytes.starts_with(BOM) {
@@ -113,6 +131,26 @@ impl Head {
         let start = self.start.after(&self.bytes[..skip], 0);
         Layout { wrapping, kind, start, summary, doubt: None }
     }
+}
+
+/// Whether more lines end in a lone CR than in LF. Either may also be text within a quoted cell.
+fn ends_lines_with_cr(bytes: &[u8]) -> bool {
+    if memchr::memchr(b'\n', bytes).is_none() {
+        return bytes.contains(&b'\r');
+    }
+    // The last line end is often an editor's.
+    let (bytes, mut quoted, mut lead) = (bytes.trim_ascii_end(), false, 0_isize);
+    for at in memchr::memchr3_iter(b'"', b'\r', b'\n', bytes) {
+        match (bytes[at], bytes.get(at + 1)) {
+            (b'"', _) => quoted = !quoted,
+            _ if quoted => {}
+            (b'\n', _) => lead -= 1,
+            // `paste` leaves a CR before each tab when it joins files that have CRLF.
+            (_, Some(b'\r' | b'\n' | b'\t')) => {}
+            _ => lead += 1,
+        }
+    }
+    lead > 0
 }
 
 /// Without a byte-order mark, UTF-16 shows in the zero bytes of its ASCII characters.
@@ -179,6 +217,12 @@ fn by_name(name: &str) -> Option<Format> {
     })
 }
 
+/// All that [`layout`] goes by apart from a file's content and the options, for a fingerprint.
+pub(crate) fn clues(blob: &Blob) -> String {
+    let clues = (by_name(&blob.name), blob.name.ends_with(".parquet"), blob.records);
+    serde_json::json!(clues).to_string()
+}
+
 pub(super) fn layout(file: &Surveyed, wanted: &Wanted, options: &Options) -> Result<Layout> {
     let (blob, named) = (&file.blob, by_name(&file.blob.name));
     let head = Head::decompressed(blob)?;
@@ -202,7 +246,8 @@ pub(super) fn layout(file: &Surveyed, wanted: &Wanted, options: &Options) -> Res
         Some(Format::Parquet) if head.wrapping.is_plain() => {
             let columns = parquet::Columns::open(blob, wanted).map_err(|e| e.at(&blob.name))?;
             let summary = format!("Parquet, {}", columns.describe(wanted));
-            return Ok(head.layout(Kind::Parquet(columns), 0, summary));
+            let unread = columns.unread.clone();
+            return Ok(head.layout(Kind::Parquet(columns), 0, summary).leaving(&unread));
         }
         Some(Format::Parquet) => {
             return Err(Error::new(format!("{}: Parquet inside a compressed file", blob.name))

@@ -1,14 +1,14 @@
 //! From what a user names (a file, a folder, a glob, a set of shards, a hub data set) to files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use globset::GlobBuilder;
 
-use super::{Blob, Input, counted, listed, prepared, same_name};
+use super::{Blob, Input, counted, listed, prepared};
 use crate::progress::Sink;
-use crate::store::Location;
 use crate::store::hub::Hub;
+use crate::store::{Entry, Location};
 use crate::{Error, Result};
 
 const HUB: &str = "hf://datasets/";
@@ -43,14 +43,14 @@ pub(crate) fn split_name(name: &str) -> &str {
 }
 
 /// Where paths lead: to the store, or into one data set on the hub.
-enum Tree<'a> {
+pub(super) enum Tree<'a> {
     Store,
     Hub { repo: String, revision: &'a str },
 }
 
 impl<'a> Tree<'a> {
     /// The tree that `name` is in, and its path there.
-    fn of(name: &'a str) -> Result<(Self, &'a str)> {
+    pub(super) fn of(name: &'a str) -> Result<(Self, &'a str)> {
         if !name.starts_with("hf://") {
             return Ok((Self::Store, name));
         }
@@ -64,7 +64,7 @@ impl<'a> Tree<'a> {
     }
 
     /// The files at most `depth` levels under `folder`, by their paths from it, in order.
-    fn list(&self, folder: &str, depth: usize, sink: &dyn Sink) -> Result<Vec<String>> {
+    pub(super) fn list(&self, folder: &str, depth: usize, sink: &dyn Sink) -> Result<Vec<String>> {
         let mut files = Vec::new();
         match self {
             Self::Store => {
@@ -83,7 +83,12 @@ impl<'a> Tree<'a> {
         Ok(files)
     }
 
-    fn blobs(&self, folder: &str, paths: &[String], sink: &dyn Sink) -> Result<Vec<Blob>> {
+    pub(super) fn blobs(
+        &self,
+        folder: &str,
+        paths: &[String],
+        sink: &dyn Sink,
+    ) -> Result<Vec<Blob>> {
         let blobs = paths.iter().map(|path| match (self, join(folder, path)) {
             (Self::Store, path) => Blob::stored(Location::parse(&path)?),
             (Self::Hub { repo, revision }, path) => {
@@ -98,6 +103,7 @@ impl<'a> Tree<'a> {
             prepared::note_shard_lengths(&mut blobs)?;
         }
         warn_of_missing_shards(&blobs, sink);
+        warn_of_copies(&blobs, sink);
         Ok(blobs)
     }
 }
@@ -113,13 +119,17 @@ pub(super) fn parent(path: &str) -> (&str, &str) {
 }
 
 /// Tells a file on the hub from a folder without asking. Folders have dots too, as in `3.0.0`.
-fn has_extension(path: &str) -> bool {
+pub(super) fn has_extension(path: &str) -> bool {
     let known = ["parquet", "jsonl", "json", "csv", "tsv", "txt", "tfrecord", "gz", "zst"];
     path.rsplit_once('.').is_some_and(|(_, extension)| known.contains(&extension))
 }
 
 fn walk(folder: &Location, prefix: &str, depth: usize, files: &mut Vec<String>) -> Result<()> {
-    for entry in folder.list()?.into_iter().filter(|entry| !entry.name.starts_with('.')) {
+    let entries = folder.list()?;
+    if !prefix.is_empty() && is_own_output(folder.name(), &entries) {
+        return Ok(());
+    }
+    for entry in entries.into_iter().filter(|entry| !entry.name.starts_with('.')) {
         let path = join(prefix, &entry.name);
         match entry.is_folder {
             true if depth > 1 => walk(&folder.join(&entry.name), &path, depth - 1, files)?,
@@ -130,8 +140,28 @@ fn walk(folder: &Location, prefix: &str, depth: usize, files: &mut Vec<String>) 
     Ok(())
 }
 
-/// Whether a file in a folder of data is there to describe the data.
-fn is_paperwork(path: &str) -> bool {
+/// Whether tpuft wrote this folder: a cache, a build of one that may be unfinished, or a run.
+fn is_own_output(name: &str, entries: &[Entry]) -> bool {
+    let has = |name: &str| entries.iter().any(|entry| entry.name == name);
+    let is_hex = |name: &str| name.len() == 16 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_pointer =
+        |entry: &Entry| entry.name.starts_with("current-") && entry.name.ends_with(".json");
+    let is_log =
+        |entry: &Entry| entry.name.starts_with("events.") && entry.name.ends_with(".tpuft");
+    name == "tpuft-cache"
+        || entries.iter().any(is_pointer) && entries.iter().any(|entry| is_hex(&entry.name))
+        || is_hex(name) && has("work")
+        || entries.iter().any(is_log)
+        || has("metrics.jsonl") && has("checkpoints")
+}
+
+/// Whether an editor left this file beside the real one.
+fn is_backup(path: &str) -> bool {
+    ["~", ".bak", ".orig", ".swp"].iter().any(|ending| path.ends_with(ending))
+}
+
+/// Whether a file in a folder of data is there to describe the data, or is left over from it.
+pub(super) fn is_paperwork(path: &str) -> bool {
     let name = parent(path).1.to_lowercase();
     let stem = name.split('.').next().unwrap_or_default();
     let known = [
@@ -144,7 +174,11 @@ fn is_paperwork(path: &str) -> bool {
         "dataset_info",
         "dataset_infos",
     ];
-    known.contains(&stem) || name == "thumbs.db" || name.starts_with("~$") || name.ends_with(".crc")
+    known.contains(&stem)
+        || is_backup(&name)
+        || name == "thumbs.db"
+        || name.starts_with("~$")
+        || name.ends_with(".crc")
 }
 
 /// Takes `name-00003-of-00064.ext` apart: what is before the numbers, the total, and what is after.
@@ -163,6 +197,23 @@ fn warn_of_missing_shards(blobs: &[Blob], sink: &dyn Sink) {
     }
     for ((prefix, total), found) in sets.into_iter().filter(|((_, total), found)| found < total) {
         sink.warn(&format!("{prefix}: reading only {found} of the set's {total} shards"));
+    }
+}
+
+/// Browsers and file managers call a second `a.tsv` `a (1).tsv`, `a copy.tsv` or `a - Copy.tsv`.
+fn warn_of_copies(blobs: &[Blob], sink: &dyn Sink) {
+    let names: BTreeSet<_> = blobs.iter().map(|blob| blob.name.as_str()).collect();
+    let is_copy = |path: &&str| {
+        let (folder, name) = parent(path);
+        let marks = [" (", " copy", " - Copy"].into_iter();
+        marks.filter_map(|mark| name.split_once(mark)).any(|(stem, rest)| {
+            let ending = &rest[rest.find('.').unwrap_or(rest.len())..];
+            names.contains(format!("{folder}{stem}{ending}").as_str())
+        })
+    };
+    let copies: Vec<_> = names.iter().copied().filter(is_copy).collect();
+    if !copies.is_empty() {
+        sink.warn(&format!("reading both a file and what may be a copy of it: {}", listed(copies)));
     }
 }
 
@@ -198,6 +249,11 @@ pub(crate) fn files(name: &str, sink: &dyn Sink) -> Result<Vec<Blob>> {
             glob.map_err(|error| Error::usage(format!("{name}: a bad pattern")).with_cause(error))?;
         let glob = glob.compile_matcher();
         found.retain(|path| glob.is_match(path));
+        let is_unasked = |path: &mut String| is_backup(path) && !is_backup(pattern);
+        let backups: Vec<_> = found.extract_if(.., is_unasked).collect();
+        if !backups.is_empty() {
+            sink.note(&format!("{name}: leaving out {}", listed(&backups)));
+        }
     } else {
         found = whole_set(pattern, found).map_err(|error| error.at(name))?;
     }
@@ -242,108 +298,4 @@ pub(crate) fn file(name: &str, sink: &dyn Sink) -> Result<Blob> {
             .with_hint("give each pair of parallel files on its own")
     })?;
     Ok(blob)
-}
-
-/// The split that a path's words name, and a rank: the lowest names it most plainly.
-fn split_of(path: &str) -> Option<(&'static str, (usize, usize))> {
-    const NAMES: [&str; 6] = ["train", "training", "validation", "val", "valid", "dev"];
-    let words = words(path);
-    let at = NAMES.iter().position(|name| words.iter().any(|word| word == name))?;
-    let split = match at {
-        0 | 1 => "train",
-        // MNLI has two validation sets.
-        _ if words.iter().any(|word| word == "mismatched") => "validation_mismatched",
-        _ => "validation",
-    };
-    Some((split, (at, words.len())))
-}
-
-/// The words of a path. The shards of one set have the same ones.
-fn words(path: &str) -> Vec<String> {
-    // The hub puts a hash after the shard numbers.
-    let path = match shard_of(path) {
-        Some((prefix, _, suffix)) => {
-            format!("{prefix}{}", &suffix[suffix.find('.').unwrap_or(suffix.len())..])
-        }
-        None => path.into(),
-    };
-    let words = path.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty());
-    words.map(str::to_lowercase).collect()
-}
-
-/// The splits in a folder: those that TFDS or seqio prepared, or else the files whose names say
-/// `train` or `validation`. If it has a subfolder called `task`, they are looked for there.
-pub(crate) fn splits(name: &str, task: &str, sink: &dyn Sink) -> Result<Vec<Files>> {
-    let (tree, folder) = Tree::of(name)?;
-    let (mut folder, mut files) = (folder.to_owned(), tree.list(folder, 5, sink)?);
-    let top = |path: &String| path.split_once('/').map(|(top, _)| top.to_owned());
-    if let Some(own) = files.iter().filter_map(top).find(|top| same_name(top, task))
-        && !files.iter().any(|path| !path.contains('/') && split_of(path).is_some())
-    {
-        files = files
-            .iter()
-            .filter_map(|path| Some(path.strip_prefix(&own)?.strip_prefix('/')?.into()))
-            .collect();
-        folder = join(&folder, &own);
-    }
-    if let (Tree::Store, Some(splits)) = (&tree, prepared::splits(&folder, &files, sink)?) {
-        return Ok(splits);
-    }
-    let (mut candidates, mut left_out) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for path in files.iter().filter(|path| !is_paperwork(path)) {
-        if let Some((split, (name, length))) = split_of(path) {
-            let rank = (path.matches('/').count(), name, length);
-            candidates.entry(split).or_default().push((rank, path.clone()));
-        } else {
-            left_out.push(path);
-        }
-    }
-    if !left_out.is_empty() && !candidates.is_empty() {
-        sink.note(&format!(
-            "{name}: leaving out {}, not named train or validation",
-            listed(left_out)
-        ));
-    }
-    let mut splits = Vec::new();
-    for (split, paths) in candidates {
-        let best = paths.iter().map(|(rank, _)| *rank).min();
-        let (chosen, others): (Vec<_>, Vec<_>) =
-            paths.into_iter().partition(|(rank, _)| Some(*rank) == best);
-        let [chosen, others] = [chosen, others]
-            .map(|paths| paths.into_iter().map(|(_, path)| path).collect::<Vec<_>>());
-        if let Some(rival) = chosen.iter().find(|path| words(path) != words(&chosen[0])) {
-            return Err(Error::new(format!(
-                "{name}: both {} and {rival} could be the {split} split",
-                chosen[0]
-            ))
-            .with_hint(format!("name the files with --data {split}=PATH")));
-        }
-        if !others.is_empty() {
-            sink.note(&format!(
-                "{name}: {split} is {}, and not {}",
-                listed(&chosen),
-                listed(&others)
-            ));
-        }
-        splits.push(Files::new(split, tree.blobs(&folder, &chosen, sink)?));
-    }
-    Ok(splits)
-}
-
-/// Whether `name` is a folder that holds splits of its own, and so is not all training data.
-pub(crate) fn holds_splits(name: &str, sink: &dyn Sink) -> Result<bool> {
-    let (tree, folder) = Tree::of(name)?;
-    if matches!(tree, Tree::Hub { .. }) && has_extension(folder) {
-        return Ok(false);
-    }
-    let files = tree.list(folder, 5, sink)?;
-    // A book about a train, among others, makes no split.
-    let is_train = |path: &String| {
-        let plain =
-            words(path).first().is_some_and(|word| word == "train") || shard_of(path).is_some();
-        plain && split_of(path).is_some_and(|(split, _)| split == "train")
-    };
-    let has = |name| files.iter().filter_map(|path| split_of(path)).any(|(split, _)| split == name);
-    let has_both = has("train") && has("validation");
-    Ok(has_both || files.iter().any(|path| is_train(path) || prepared::is_metadata(path)))
 }

@@ -8,6 +8,7 @@ mod blob;
 mod detect;
 mod example;
 pub(crate) mod find;
+pub(crate) mod folder;
 mod frame;
 mod json;
 mod options;
@@ -24,6 +25,7 @@ mod tfrecord;
 use std::fmt;
 
 pub(crate) use blob::{Blob, Surveyed};
+pub(crate) use detect::clues;
 pub use options::{Format, Options, Quotes};
 pub use plan::{Chunk, Chunks, Unit};
 pub(crate) use plan::{Input, Source};

@@ -91,6 +91,8 @@ pub(super) struct Columns {
     metadata: ArrowReaderMetadata,
     /// Each slot that is filled, with its leaf's index and path.
     slots: Vec<(usize, usize, Vec<String>)>,
+    /// The names of the other leaves.
+    pub unread: Vec<String>,
 }
 
 impl Columns {
@@ -117,9 +119,12 @@ impl Columns {
         let mut paths = Vec::new();
         leaves(&DataType::Struct(metadata.schema().fields().clone()), &mut Vec::new(), &mut paths);
         let names: Vec<_> = paths.iter().map(|path| path.join(".")).collect();
-        let bound = wanted.bind(&names)?.into_iter().enumerate();
+        let bound = wanted.bind(&names)?;
+        let unread = names.into_iter().enumerate().filter(|(at, _)| !bound.contains(&Some(*at)));
+        let unread = unread.map(|(_, name)| name).collect();
+        let bound = bound.into_iter().enumerate();
         let slots = bound.filter_map(|(slot, leaf)| Some((slot, leaf?, paths[leaf?].clone())));
-        let columns = Self { metadata, slots: slots.collect() };
+        let columns = Self { metadata, slots: slots.collect(), unread };
         let groups = 0..columns.metadata.metadata().num_row_groups();
         check_expansion(
             blob.size,

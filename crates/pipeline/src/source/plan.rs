@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::detect::{self, Kind, Layout};
 use super::frame::{self, Framer, Framing, Position, Run};
 use super::record::Visit;
-use super::{At, MAX_RECORD_BYTES, Options, Place, Surveyed, Wanted, counted};
+use super::{At, MAX_RECORD_BYTES, Options, Place, Record, Surveyed, Wanted, counted};
 use super::{json, table, text, tfrecord};
 use crate::progress::Sink;
 use crate::{Error, Result};
@@ -163,6 +163,11 @@ impl Source {
 
     pub(crate) fn place(&self, file: usize, at: At) -> Place<'_> {
         Place { file: &self.files[file].input.file.blob.name, at }
+    }
+
+    /// The slots that are read from a record, a bit for each.
+    pub(crate) fn choice(&self, record: &Record) -> u128 {
+        self.wanted.choice(record)
     }
 
     pub(crate) fn chunks(&self, unit: &Unit) -> Result<Chunks> {

@@ -93,6 +93,12 @@ impl Wanted {
         used
     }
 
+    /// The slots that are read from a record, a bit for each.
+    pub(super) fn choice(&self, record: &Record) -> u128 {
+        let chosen = self.needs.iter().filter_map(|need| need.chosen(&|slot| record.has(slot)));
+        chosen.flatten().fold(0, |bits, slot| bits | (1 << (slot % 128)))
+    }
+
     /// Says which fields will be read, for a note.
     pub(super) fn describe(&self, present: impl Fn(usize) -> bool) -> String {
         format!("reading {}", listed(self.used(present).iter().map(|&slot| &self.names[slot])))
@@ -180,6 +186,14 @@ impl Record {
 
     pub(crate) fn has(&self, slot: usize) -> bool {
         self.values[slot] != Value::Absent
+    }
+
+    /// Whether a slot is null, or is one text with nothing in it.
+    pub(crate) fn is_blank(&self, slot: usize) -> bool {
+        match &self.values[slot] {
+            Value::Texts(items) => items.len() == 1 && self.text(items.start).trim().is_empty(),
+            value => *value == Value::Null,
+        }
     }
 
     pub(crate) fn text(&self, index: usize) -> &str {

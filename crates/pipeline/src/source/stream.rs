@@ -86,6 +86,9 @@ impl Stream {
             let decoder = Some(encoding.new_decoder_with_bom_removal());
             reader = Box::new(Transcoder { inner: reader, decoder, ready: Bytes::new() });
         }
+        if wrapping.lone_cr {
+            reader = Box::new(LineEnds { inner: reader, after_cr: false });
+        }
         Ok(Self { reader, wrapping, consumed, produced: 0 })
     }
 
@@ -101,9 +104,6 @@ impl Stream {
         let missing = length.saturating_sub(start);
         buffer.reserve(missing);
         let result = self.reader.by_ref().take(missing as u64).read_to_end(buffer);
-        if self.wrapping.lone_cr {
-            buffer[start..].iter_mut().filter(|byte| **byte == b'\r').for_each(|cr| *cr = b'\n');
-        }
         self.produced += (buffer.len() - start) as u64;
         check_expansion(self.consumed(), self.produced)?;
         result.map(|read| read < missing).map_err(|error| self.explain(error))
@@ -156,6 +156,31 @@ impl Read for Raw {
         let amount = self.fill_buf()?.read(out)?;
         self.consume(amount);
         Ok(amount)
+    }
+}
+
+/// Turns CR and CRLF into LF.
+struct LineEnds {
+    inner: Box<dyn Read + Send>,
+    after_cr: bool,
+}
+
+impl Read for LineEnds {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (length, mut kept) = (self.inner.read(out)?, 0);
+            for at in 0..length {
+                let byte = out[at];
+                let after_cr = std::mem::replace(&mut self.after_cr, byte == b'\r');
+                if !(after_cr && byte == b'\n') {
+                    out[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+            }
+            if kept > 0 || length == 0 {
+                return Ok(kept);
+            }
+        }
     }
 }
 

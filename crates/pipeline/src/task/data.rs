@@ -10,7 +10,7 @@ use super::mapper::Mapper;
 use super::{Overrides, Reader, Task, builtin};
 use crate::progress::{Sink, Unit};
 use crate::source::find::{self, Files};
-use crate::source::{Blob, CHUNK_BYTES, Input, Options, Source, Surveyed};
+use crate::source::{Blob, CHUNK_BYTES, Input, Options, Source, Surveyed, clues, folder};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -143,7 +143,11 @@ fn find_files(task: &Task, sink: &dyn Sink) -> Result<Vec<Files>> {
         let own = error.hint().map(|hint| format!("{hint}; or ")).unwrap_or_default();
         error.with_hint(format!("{own}pass --data-dir DIR for a copy of your own{sample}"))
     };
-    let in_folder = |folder: &str| match find::splits(folder, name, sink)? {
+    // GLUE's own download calls `glue-rte` RTE, and seqio names a folder by an alias.
+    let aliases = task.definition.aliases.iter().map(String::as_str);
+    let names: Vec<_> =
+        [name].into_iter().chain(aliases).chain(name.strip_prefix("glue-")).collect();
+    let in_folder = |folder: &str| match folder::splits(folder, &names, sink)? {
         splits if splits.is_empty() => {
             Err(Error::new(format!("{folder}: not a folder with train.* or validation.* files"))
                 .with_hint("check the path, or name the files with --data train=PATH"))
@@ -159,7 +163,7 @@ fn find_files(task: &Task, sink: &dyn Sink) -> Result<Vec<Files>> {
                     Input { file: find::file(path, sink)?, beside: Some(find::file(other, sink)?) };
                 Ok(vec![Files { inputs: vec![input], ..Files::new(name, Vec::new()) }])
             }
-            None if find::holds_splits(path, sink)? => {
+            None if folder::holds_splits(path, split.is_some(), sink)? => {
                 let mut splits = in_folder(path)?;
                 splits.retain(|files| split.is_none() || files.split == name);
                 match splits.is_empty() {
@@ -249,12 +253,14 @@ impl Split {
         self.surveyed().map(|file| file.blob.size).sum()
     }
 
-    /// A hash of the content of its files, in order. Their names and places play no part.
+    /// A hash of the content of its files, in order, and of the formats that their names suggest.
+    /// Otherwise their names and places play no part.
     pub fn digest(&self) -> String {
         let mut hasher = Xxh3::new();
         for input in &self.inputs {
             hasher.update(&input.file.digest().to_le_bytes());
             hasher.update(&input.beside.as_ref().map_or(0, Surveyed::digest).to_le_bytes());
+            hasher.update(clues(&input.file.blob).as_bytes());
         }
         format!("{:032x}", hasher.digest128())
     }

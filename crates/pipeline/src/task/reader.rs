@@ -1,11 +1,12 @@
 //! The examples of one split.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::mapper::{Mapper, Rendered};
 use crate::progress::Sink;
-use crate::source::{At, Chunk, Chunks, Found, Place, Source, Unit, counted};
+use crate::source::{At, Chunk, Chunks, Found, Place, Source, Unit, counted, listed};
 use crate::{Error, Result};
 
 /// The inputs or the targets of an example.
@@ -50,6 +51,8 @@ pub struct BadRecord {
     pub place: String,
     /// What is wrong with it.
     pub reason: String,
+    /// How to mend it.
+    pub fix: String,
     /// The record, if its format is text.
     pub text: String,
 }
@@ -78,6 +81,8 @@ struct Noticed {
     empty: u64,
     /// The file, the position and the slot.
     first_empty: Option<(usize, At, usize)>,
+    /// Each set of slots that some record was read from, with the first such record.
+    choices: BTreeMap<u128, (usize, At)>,
 }
 
 impl Reader {
@@ -111,6 +116,7 @@ impl Reader {
             };
             let (continues, references) = (scene.record.continues, rendered.references.as_slice());
             noticed.filtered += u64::from(rendered.targets.as_slice().is_empty());
+            noticed.choices.entry(self.source.choice(scene.record)).or_insert((chunk.file, at));
             if let Some(slot) = scene.empty.filter(|_| !scene.record.is_piece) {
                 noticed.empty += 1;
                 noticed.first_empty.get_or_insert((chunk.file, at, slot));
@@ -132,14 +138,20 @@ impl Reader {
         all.filtered += noticed.filtered;
         all.empty += noticed.empty;
         all.first_empty = all.first_empty.into_iter().chain(noticed.first_empty).min();
+        for (choice, place) in noticed.choices {
+            all.choices
+                .entry(choice)
+                .and_modify(|first| *first = place.min(*first))
+                .or_insert(place);
+        }
         Ok(())
     }
 
-    /// Reports what was noticed in the chunks read so far: empty fields, and records that the task
-    /// does not train on.
+    /// Reports what was noticed in the chunks read so far: empty fields, records that were read
+    /// from other fields than the first, and records that the task does not train on.
     pub fn finish(&self, sink: &dyn Sink) {
         let mut noticed = self.noticed.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let (Noticed { filtered, empty, first_empty }, split) =
+        let (Noticed { filtered, empty, first_empty, choices }, split) =
             (std::mem::take(&mut *noticed), &self.split);
         if filtered > 0 {
             sink.note(&format!(
@@ -154,6 +166,30 @@ impl Reader {
                 "{place}: field `{field}` is empty; {split} keeps {records} with an empty field"
             ));
         }
+        self.warn_of_other_fields(choices, sink);
+    }
+
+    fn warn_of_other_fields(&self, choices: BTreeMap<u128, (usize, At)>, sink: &dyn Sink) {
+        let mut choices: Vec<_> = choices.into_iter().map(|(bits, place)| (place, bits)).collect();
+        choices.sort_unstable();
+        let Some(&(first, usual)) = choices.first() else { return };
+        let names = |bits: u128| {
+            listed(
+                (0..128).filter(|slot| (bits >> slot) & 1 == 1).map(|slot| self.mapper.field(slot)),
+            )
+        };
+        // A field that some records merely lack, like BoolQ's title, takes the place of no other.
+        let others = choices.iter().filter(|(_, bits)| bits & !usual != 0 && usual & !bits != 0);
+        for &((file, at), bits) in others.take(5) {
+            sink.warn(&format!(
+                "{}: reading {} where {} has {}, here and in any record like it; to allow only \
+                 one, name it in --inputs-template or --targets-template",
+                self.source.place(file, at),
+                names(bits & !usual),
+                self.source.place(first.0, first.1),
+                names(usual & !bits),
+            ));
+        }
     }
 }
 
@@ -164,6 +200,7 @@ fn bad(error: Error, place: Place<'_>, raw: &[u8]) -> BadRecord {
     BadRecord {
         place: place.to_string(),
         reason: error.to_string(),
+        fix: fix.into(),
         text: String::from_utf8_lossy(raw).into_owned(),
         error: error.at(place).with_hint(hint),
     }

@@ -208,8 +208,21 @@ impl Template {
 
 /// Readers have checked that some choice is met. If none were, the last would say what is absent.
 fn choose<'a>(choices: &'a [(Vec<usize>, Template)], record: &Record) -> &'a Template {
-    let met = choices.iter().find(|(slots, _)| slots.iter().all(|&slot| record.has(slot)));
-    &met.unwrap_or(&choices[choices.len() - 1]).1
+    let mut met = choices.iter().filter(|(slots, _)| slots.iter().all(|&slot| record.has(slot)));
+    let Some(mut best) = met.next() else { return &choices[choices.len() - 1].1 };
+    // A blank field is left out if a later choice does without it, but no other takes its place.
+    if best.0.len() > 1 {
+        for choice in met {
+            let (slots, fewer) = (&best.0, &choice.0);
+            if (1..slots.len()).contains(&fewer.len())
+                && fewer.iter().all(|slot| slots.contains(slot))
+                && slots.iter().all(|slot| fewer.contains(slot) || record.is_blank(*slot))
+            {
+                best = choice;
+            }
+        }
+    }
+    &best.1
 }
 
 impl Operand {

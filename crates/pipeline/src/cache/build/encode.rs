@@ -144,6 +144,9 @@ impl<'a> ExampleEncoder<'a> {
                     ))
                     .with_hint("pass the --model whose tokenizer made these ids"));
                 }
+                let padding = ids.iter().rev().take_while(|&&id| id == 0).count();
+                let ids =
+                    if tokenizer.pads_with_zero() { &ids[..ids.len() - padding] } else { ids };
                 self.ids.extend(ids.strip_suffix(&[tokenizer.eos_id()]).unwrap_or(ids));
                 Ok(self.holds_unknown())
             }

@@ -214,7 +214,7 @@ impl<'a> Scope<'a> {
             // An object that has every field is a record, whatever else is nested in it.
             Ok(Some(inner)) if wanted.unmet(|slot| record.has(slot)).is_some() => inner,
             Ok(_) => {
-                let checked = wanted.check(record, || self.names());
+                let checked = wanted.check(record, || keys(self.text));
                 return visit(Found { at, raw, record: checked.map(|()| &*record) });
             }
             Err(error) => return visit(Found { at, raw, record: Err(error) }),
@@ -237,16 +237,17 @@ impl<'a> Scope<'a> {
         }
         result
     }
+}
 
-    fn names(&self) -> Vec<String> {
-        let mut names = Vec::new();
-        let _ = members(self.text, &mut |key, _| {
-            if names.len() < 1000 {
-                names.push(key.to_owned());
-            }
-        });
-        names
-    }
+/// The keys of an object, for a message.
+pub(super) fn keys(object: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = members(object, &mut |key, _| {
+        if names.len() < 1000 {
+            names.push(key.to_owned());
+        }
+    });
+    names
 }
 
 /// Hands over the record or records in one object.

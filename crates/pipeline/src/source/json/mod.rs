@@ -126,9 +126,9 @@ fn wrapped_array(bytes: &[u8], wanted: &Wanted) -> Option<(String, usize)> {
     }
 }
 
-/// Says which fields the first item supplies.
-fn describe(item: Option<&[u8]>, wanted: &Wanted) -> String {
-    let mut text = String::new();
+/// Adds to a layout's summary which fields of the first item are read, and which are not.
+fn describe(mut layout: Layout, item: Option<&[u8]>, wanted: &Wanted) -> Layout {
+    let (mut text, mut unread) = (String::new(), Vec::new());
     let _ = fields::read(
         At::Line(1),
         item.unwrap_or_default(),
@@ -137,15 +137,24 @@ fn describe(item: Option<&[u8]>, wanted: &Wanted) -> String {
         &mut |found| {
             let record = found.record?;
             text = format!(", {}", wanted.describe(|slot| record.has(slot)));
+            let used = wanted.used(|slot| record.has(slot));
+            let is_read = |key: &str| {
+                used.iter().map(|&slot| &wanted.names[slot]).any(|name| {
+                    same_name(name, key) || name.split('.').any(|part| same_name(part, key))
+                })
+            };
+            unread = fields::keys(&String::from_utf8_lossy(found.raw));
+            unread.retain(|key| !is_read(key));
             Ok(())
         },
     );
-    text
+    layout.summary += &text;
+    layout.leaving(&unread)
 }
 
 pub(super) fn lines_layout(head: &Head, wanted: &Wanted) -> Layout {
     let first = lines(head.bytes.trim_ascii_start(), 0).next().map(|(_, line)| line);
-    head.layout(Kind::JsonLines, 0, format!("JSON Lines{}", describe(first, wanted)))
+    describe(head.layout(Kind::JsonLines, 0, "JSON Lines".into()), first, wanted)
 }
 
 pub(super) fn layout(head: &Head, wanted: &Wanted) -> Layout {
@@ -158,7 +167,7 @@ pub(super) fn layout(head: &Head, wanted: &Wanted) -> Layout {
         },
     };
     let first = next_item(&bytes[skip..]).map(|(_, item)| item);
-    head.layout(Kind::Json(outer), skip, summary + &describe(first, wanted))
+    describe(head.layout(Kind::Json(outer), skip, summary), first, wanted)
 }
 
 pub(super) fn read_lines(run: &Run, wanted: &Wanted, visit: &mut Visit<'_>) -> Result<()> {

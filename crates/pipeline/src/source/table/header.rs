@@ -3,8 +3,8 @@
 use super::super::detect::{Head, Kind, Layout};
 use super::super::frame::without_line_end;
 use super::super::{At, Format, Options, Place, Quotes, Surveyed, Wanted};
-use super::super::{listed, same_name};
-use super::{Dialect, Table, quotes, row, wrong_width};
+use super::super::{count_newlines, listed};
+use super::{Dialect, Table, names, quotes, row, wrong_width};
 use crate::{Error, Result};
 
 /// How many lines are searched for a header.
@@ -13,14 +13,7 @@ const LINES: usize = 50;
 /// How many lines a title may have, where they could also be rows.
 const TITLE_LINES: usize = 5;
 
-/// Words that make a first row a header when every cell is one, though the task reads none of them.
-const COLUMN_WORDS: &str = "input inputs output outputs source target targets src tgt trg \
-    question answer answers query prompt completion response reply instruction text sentence \
-    content label labels class category article document summary title headline highlights \
-    original translation reference en de fr es it ro ru zh ja english german french spanish \
-    italian romanian russian chinese japanese";
-
-/// One line of the head, cut at one delimiter.
+/// One line of the head, or several that a quoted cell spans, cut at one delimiter.
 struct Line<'a> {
     number: u64,
     text: &'a [u8],
@@ -55,21 +48,29 @@ impl Line<'_> {
 
     /// How many of its cells are common names for a column.
     fn column_words(&self) -> usize {
-        let is_word = |word: &str| COLUMN_WORDS.split(' ').any(|known| same_name(known, word));
-        self.cells.iter().filter(|cell| cell.split([' ', '_', '-']).all(is_word)).count()
+        self.cells.iter().filter(|cell| names::is_common(cell)).count()
     }
 }
 
 /// The first lines that are not blank.
-fn lines(head: &Head, delimiter: u8) -> Vec<Line<'_>> {
-    let mut end = 0;
-    let all = head.bytes.split_inclusive(|&byte| byte == b'\n').zip(1..).map(|(text, number)| {
-        let start = end;
-        end += text.len();
-        let text = without_line_end(text);
+fn lines(head: &Head, delimiter: u8, quotes: Option<Quotes>) -> Vec<Line<'_>> {
+    let (mut end, mut next_number) = (0, 1);
+    let all = std::iter::from_fn(|| {
+        let (start, number, rest) = (end, next_number, &head.bytes[end..]);
+        let mut text = rest.split_inclusive(|&byte| byte == b'\n').next()?;
         let mut after = text.split(|&byte| byte == delimiter).skip(1).peekable();
         let spaced = after.peek().is_some() && after.all(|cell| cell.starts_with(b" "));
         let mut dialect = Dialect { delimiter, quoted: true, spaced: spaced && delimiter != b'\t' };
+        if quotes != Some(Quotes::Literal) {
+            let mut width = 0;
+            let whole = row(rest, dialect, true, |_| width += 1).filter(|row| !row.broken);
+            // In a TSV, two quotes that happen to enclose whole rows are more likely text.
+            if let Some(whole) = whole.filter(|_| delimiter != b'\t' || width > 1) {
+                text = &rest[..whole.length];
+            }
+        }
+        (end, next_number) = (start + text.len(), number + count_newlines(text));
+        let text = without_line_end(text);
         let mut cells = Vec::new();
         if row(text, dialect, true, |cell| cells.push(cell)).is_some_and(|row| row.broken) {
             cells.clear();
@@ -79,9 +80,19 @@ fn lines(head: &Head, delimiter: u8) -> Vec<Line<'_>> {
         let width = cells.len();
         let filled = cells.iter().rposition(|cell| !cell.is_blank()).map_or(0, |last| last + 1);
         let cells = cells[..filled].iter().map(|cell| cell.lossy().trim().to_owned()).collect();
-        Line { number, text, start, end, cells, width, dialect }
+        Some(Line { number, text, start, end, cells, width, dialect })
     });
     all.filter(|line| !line.cells.is_empty()).take(LINES).collect()
+}
+
+/// The lines as each delimiter cuts them, but for those that any of them finds within a cell.
+fn readings<'a>(head: &'a Head, delimiters: &[u8], quotes: Option<Quotes>) -> Vec<Vec<Line<'a>>> {
+    let mut readings: Vec<_> = delimiters.iter().map(|&byte| lines(head, byte, quotes)).collect();
+    let rows: Vec<_> = readings.iter().flatten().map(|line| line.start + 1..line.end).collect();
+    for lines in &mut readings {
+        lines.retain(|line| !rows.iter().any(|row| row.contains(&line.start)));
+    }
+    readings
 }
 
 /// What the top of a table turned out to be.
@@ -107,7 +118,7 @@ pub(in super::super) fn layout(
         _ if is_csv => b",;\t|",
         _ => b"\t,;|",
     };
-    let readings: Vec<_> = delimiters.iter().map(|&delimiter| lines(head, delimiter)).collect();
+    let readings = readings(head, delimiters, options.quotes);
     let name = &file.blob.name;
     let top = find_top(&readings, name, wanted, options.header)?;
     let Top { line, is_header, names, .. } = top;
@@ -140,21 +151,24 @@ pub(in super::super) fn layout(
         (true, 1) => ", with a header".into(),
         (true, number) => format!(", header on line {number} (the lines above it are skipped)"),
     };
+    let mut doubt = top.doubt;
     if is_header && names != line.cells {
-        summary += &format!(" ({}, taken by position)", listed(&line.cells));
+        doubt = Some(format!(
+            "the columns {} are taken by position, as {}; to go by their names, use those in \
+             --inputs-template and --targets-template",
+            listed(&line.cells),
+            listed(names)
+        ));
     }
     summary += &format!(", {}", wanted.describe(|slot| bound[slot].is_some()));
     let slots_of = |column| (0..bound.len()).filter(|&slot| bound[slot] == Some(column)).collect();
     let slots: Vec<Vec<usize>> = (0..width).map(slots_of).collect();
     let unread = names.iter().zip(&slots).filter(|(_, slots)| slots.is_empty());
-    let unread: Vec<_> = unread.map(|(name, _)| name).filter(|name| !name.is_empty()).collect();
-    if !unread.is_empty() {
-        summary += &format!(" and not {}", listed(unread));
-    }
+    let unread: Vec<_> = unread.map(|(name, _)| name.clone()).filter(|n| !n.is_empty()).collect();
     // In a table of one column, a row may well be the same word as the header.
     let header = (is_header && width > 1).then(|| line.text.to_vec());
     let layout = head.layout(Kind::Table(Table { dialect, width, slots, header }), skip, summary);
-    Ok(Layout { doubt: top.doubt, ..layout })
+    Ok(Layout { doubt, ..layout }.leaving(&unread))
 }
 
 impl<'a> Top<'a> {
@@ -174,9 +188,7 @@ fn named_header<'a>(
         let above = &lines[..at];
         // A title may have commas in it, or be set off by a blank line.
         let is_separated = line.dialect.delimiter != b'\t' && line.cells.len() > 1
-            || above
-                .last()
-                .is_some_and(|last| last.number + 1 < line.number && line.cells.len() > 1);
+            || above.last().is_some_and(|last| last.end < line.start && line.cells.len() > 1);
         let skips_rows = rows_above.is_some_and(|width| {
             let is_row =
                 |row: &Line<'_>| row.filled() >= width.min(2) && row.width >= line.cells.len();
@@ -203,8 +215,15 @@ fn agreed<'a>(readings: &'a [Vec<Line<'a>>], width: Option<usize>) -> &'a [Line<
         tabbed.count() * 2 >= lines.len().max(1)
     };
     let all_fit = |lines: &[Line<'_>]| fitting(lines, width) == lines.len();
-    let is_better =
-        |lines: &&Vec<Line<'_>>| lines.len() > 1 && all_fit(lines) && !all_fit(&readings[0]);
+    let is_better = |lines: &&Vec<Line<'_>>| match &lines[..] {
+        [] | [_] => false,
+        // One column fits any delimiter that the file lacks, so here it is more columns that count.
+        [first, rest @ ..] if width == Some(1) => {
+            let is_table = first.width > 1 && rest.iter().all(|line| line.width == first.width);
+            is_table && (first.dialect.delimiter != b',' || first.could_be_names())
+        }
+        _ => all_fit(lines) && !all_fit(&readings[0]),
+    };
     let found = readings.iter().find(is_tabbed).or_else(|| readings.iter().find(is_better));
     found.unwrap_or(&readings[0])
 }
@@ -263,7 +282,7 @@ fn by_position<'a>(
         }
         _ if top.cells.len() == width && top.column_words() == width => {
             // Going by position would read `label, sentence` backwards.
-            let crossed = top.cells.iter().zip(columns).any(|(a, b)| wanted.tells_apart(a, b));
+            let crossed = names::are_crossed(&top.cells, wanted);
             Ok(Top::header(top, if crossed { &top.cells } else { columns }))
         }
         _ if none_fit && lines.len() > 1 => {
@@ -282,7 +301,8 @@ fn by_position<'a>(
         }
         _ => {
             let mut names = lines.iter().filter(|line| line.fits(width) && line.could_be_names());
-            let is_unlike = lines.len() > 5 && names.clone().count() == 1;
+            let others = names.clone().filter(|line| line.number != top.number).count();
+            let is_unlike = others * 2 < lines.len() - 1 || top.column_words() > 0;
             let suspect = names.find(|line| {
                 wanted.is_met_by(&line.cells) || is_unlike && line.number == top.number
             });

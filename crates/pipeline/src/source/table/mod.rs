@@ -4,6 +4,7 @@
 //! closed would silently swallow the rows after it.
 
 mod header;
+mod names;
 mod quotes;
 
 use std::borrow::Cow;

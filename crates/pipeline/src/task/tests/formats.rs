@@ -250,3 +250,54 @@ fn past_a_limit_a_file_is_refused() {
         &[("a", "b")],
     );
 }
+
+#[test]
+fn parquet_that_repeats_one_value_past_the_limit_is_refused() {
+    use arrow_array::{ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringArray};
+
+    let value = std::sync::Arc::new(StringArray::from(vec!["x".repeat(16 << 10)]));
+    let column = DictionaryArray::new(Int32Array::from(vec![0; 18_000]), value);
+    let column: ArrayRef = std::sync::Arc::new(column);
+    let batch = RecordBatch::try_from_iter([("text", column)]).unwrap();
+    let mut writer =
+        parquet::arrow::ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    let blob = Blob::memory("a.parquet", writer.into_inner().unwrap());
+    let input = Input { file: blob.survey(CHUNK_BYTES, &Silent).unwrap(), beside: None };
+    let task = Task::load("prefix-lm", &text2text().overrides).unwrap();
+    let reader = Split::new(&task, "train", vec![input]).plan(&Silent).unwrap();
+    let error = reader.chunks(&reader.units()[0]).unwrap().find_map(Result::err);
+    says(&error.unwrap(), &["a.parquet: after row", "200 times"]);
+}
+
+#[test]
+fn fields_that_are_not_read_are_named() {
+    let alpaca = r#"{"instruction": "i", "input": "a", "output": "b", "id": 1}"#;
+    for text in [alpaca, &format!("[{alpaca}]"), "instruction,input,output,id\ni,a,b,1\n"] {
+        let notes = text2text().gives("a", text, &[("a", "b")]).notes;
+        assert!(notes.contains("and not `instruction`, `id`"), "{notes}");
+        assert!(notes.contains("warning: a: `instruction` is not read"), "{notes}");
+    }
+    let notes = trial("squad").read("a", NESTED).notes;
+    assert!(notes.split_once(" and not ").unwrap().1.contains("`score`"), "{notes}");
+}
+
+#[test]
+fn a_record_that_is_read_from_another_field_is_named() {
+    let text = r#"{"question": "q", "answer": "a"}
+        {"source": "wiki", "answer": "b"}"#;
+    let notes = text2text().read("a.jsonl", text).notes;
+    let warning = "warning: a.jsonl:2: reading `source` where a.jsonl:1 has `question`";
+    assert!(notes.contains(warning), "{notes}");
+}
+
+#[test]
+fn a_blank_field_is_left_out_only_where_the_task_can_do_without_it() {
+    let line = |title| format!(r#"{{{title} "passage": "P", "question": "q", "label": 1}}"#);
+    let text = [r#""title": null,"#, r#""title": "","#, ""].map(line).join("\n");
+    let read =
+        trial("boolq").gives("a.jsonl", text, &[("boolq passage: P question: q", "True"); 3]);
+    assert!(!read.notes.contains("warning"), "{}", read.notes);
+    let read = text2text().read("a.jsonl", r#"{"input": null, "text": "a", "target": "b"}"#);
+    assert_eq!(read.bad, ["a.jsonl:1: field `input` is null"]);
+}

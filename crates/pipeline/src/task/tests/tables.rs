@@ -172,3 +172,57 @@ fn columns_that_are_missing_or_doubled_are_named() {
         boolq.refuses("a.tsv", empty, &["a.tsv", "is empty"]);
     }
 }
+
+#[test]
+fn a_table_without_the_one_column_wanted_lists_its_own() {
+    let posts = "id,author,body\n1,ann,Hello there.\n2,bob,Second post.\n";
+    for (name, delimiter) in [("p.csv", ","), ("p.csv", ";"), ("p.tsv", ","), ("p.tsv", "\t")] {
+        let words = ["`text` is absent", "`id`, `author`, `body`"];
+        trial("span-corruption").refuses(name, posts.replace(',', delimiter), &words);
+    }
+}
+
+#[test]
+fn a_header_is_never_read_backwards_or_by_position_without_a_warning() {
+    for (task, first, second) in [
+        ("text2text", "input_text", "target_text"),
+        ("text2text", "article", "summary"),
+        ("text2text", "review", "sentiment"),
+        ("translation", "source_text", "target_text"),
+        ("translation", "english_text", "german_text"),
+        ("nq_open", "question_text", "answer_text"),
+    ] {
+        let backwards = format!("{second}\t{first}\n{CLEAN}");
+        trial(task).refuses("a.tsv", backwards, &["is absent", first, "--inputs-template"]);
+        let read = trial(task).read("a.tsv", format!("{first}\t{second}\n{CLEAN}ok\tgut\n"));
+        let warning = format!("warning: a.tsv: the columns `{first}`, `{second}` are taken by");
+        assert!(read.pairs.len() == 3 && read.notes.contains(&warning), "{}", read.notes);
+    }
+    let notes = text2text().read("a.tsv", format!("Frage\tAntwort\n{CLEAN}ok\tgut\n")).notes;
+    assert!(notes.contains("warning: a.tsv: line 1"), "{notes}");
+    assert!(!text2text().read("a.tsv", CLEAN).notes.contains("warning"));
+}
+
+#[test]
+fn a_column_that_says_where_a_row_came_from_is_not_the_inputs() {
+    let read = text2text().gives("a.csv", "question,answer,source\nq,a,wiki\n", &[("q", "a")]);
+    assert!(read.notes.contains("and not `source`"), "{}", read.notes);
+}
+
+#[test]
+fn a_header_is_not_looked_for_within_a_cell() {
+    let trial = text2text().with(|o| o.read.header = Some(true));
+    for cell in ["one\ntwo\nquestion,answer\nfoo", "one\nquestion;answer\nfoo"] {
+        trial.gives("a.csv", format!("frage,antwort\n\"{cell}\",x\n"), &[(cell, "x")]);
+    }
+}
+
+#[test]
+fn cr_line_ends_may_have_others_among_them() {
+    let rows = [("a", "b"), ("c", "d"), ("e", "f"), ("g", "h")];
+    for text in ["a\tb\rc\td\re\tf\rg\th\n", "a\tb\rc\td\r\ne\tf\rg\th", "a\tb\nc\td\re\tf\rg\th"] {
+        assert_eq!(text2text().gives("a.tsv", text, &rows).places[3], "a.tsv:4");
+    }
+    text2text().gives("a.csv", "input,target\r\"a\nb\nc\",d\r", &[("a\nb\nc", "d")]);
+    text2text().gives("a.csv", "input,target\n\"a\rb\rc\",d\n", &[("a\rb\rc", "d")]);
+}
