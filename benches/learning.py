@@ -2,11 +2,12 @@
 # requires-python = ">=3.11"
 # dependencies = []
 # ///
-"""Fine-tunes flan-t5-small on three tasks, and shows that it learns each.
+"""Fine-tunes a small T5 on each of three tasks, and shows that it learns.
 
 In `kinds` the target is a made-up word for the kind of a question, which the model cannot know and
 no constant answer gets right. The kind is computed from the question's first word. `qa` is
-closed-book question answering, and `spans` is span corruption on web text.
+closed-book question answering, and `spans` is span corruption on web text. Each task gets the model
+that is new to it: flan-t5-small was tuned on such questions, and t5-small on such spans.
 """
 
 import argparse
@@ -20,6 +21,11 @@ from measure import ROOT, measure
 KINDS = {"who": "zorp", "when": "blick", "what": "fen", "where": "quax", "how": "mup"}
 OTHER_KIND = "dob"
 HELD_OUT = 600
+MODELS = {
+    "kinds": "google/flan-t5-small",
+    "qa": "google-t5/t5-small",
+    "spans": "google/flan-t5-small",
+}
 
 
 def write_kinds(source: Path, out: Path, limit: int | None = None) -> Path:
@@ -44,6 +50,7 @@ def main() -> None:
     """Runs the benchmark."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds nq_open/ and parquet/c4/")
+    parser.add_argument("--tasks", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--tpuft", type=Path, default=ROOT / "target" / "release" / "tpuft")
     args = parser.parse_args()
@@ -61,11 +68,11 @@ def main() -> None:
             "qa": ["--task=nq_open", f"--data={questions}"],
             "spans": ["--task=span-corruption", f"--data={args.data}/parquet/c4/c4-train-*"],
         }
-        for name, task in tasks.items():
+        for name in args.tasks:
             shape = ["--inputs-length=128", "--targets-length=32", "--batch-size=4"]
             places = [f"--cache-dir={scratch}/caches", f"--run-dir={scratch / name}"]
-            run = ["--model=google/flan-t5-small", f"--steps={args.steps}", "--log-every=1"]
-            measure([args.tpuft, "train", *task, *shape, *places, *run])
+            run = [f"--model={MODELS[name]}", f"--steps={args.steps}", "--log-every=1"]
+            measure([args.tpuft, "train", *tasks[name], *shape, *places, *run])
             report(name, scratch / name)
 
 
