@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 const PIPELINE: &[&[&str]] = &[
     &["error", "progress", "random"],
     &["schema", "store"],
-    &["pack", "source", "tokenize"],
+    &["audio", "pack", "tokenize"],
+    &["source"],
     &["metrics"],
     &["task"],
     &["cache"],
@@ -21,8 +22,10 @@ const TRAINER: &[&[&str]] = &[
     &["checkpoint", "optim"],
     &["models"],
     &["placement"],
-    &["eval"],
-    &["train"],
+    &["generate"],
+    &["eval", "export"],
+    &["train", "transcribe"],
+    &["bench"],
     &["checks"],
 ];
 

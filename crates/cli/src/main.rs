@@ -5,6 +5,7 @@ mod commands;
 mod config_file;
 mod device_args;
 mod output;
+mod page;
 mod run_args;
 mod source_args;
 mod terminal;

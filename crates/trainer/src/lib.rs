@@ -14,9 +14,13 @@ mod pjrt;
 mod placement;
 mod report;
 
+pub mod bench;
 pub mod eval;
+pub mod export;
+pub mod generate;
 pub mod runtime;
 pub mod train;
+pub mod transcribe;
 
 pub use mesh::Mesh;
 pub use nn::{Precision, Remat};

@@ -1,5 +1,6 @@
 //! `tpuft cache-tasks`: tokenizes and packs tasks into caches.
 
+use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 use tpuft_pipeline::Result;
@@ -21,7 +22,19 @@ impl Report {
     }
 }
 
-pub(crate) fn run(args: &CacheArgs, context: &Context) -> Result<()> {
+#[derive(Args)]
+pub(crate) struct CacheTasksArgs {
+    #[command(flatten)]
+    cache: CacheArgs,
+}
+
+impl CacheTasksArgs {
+    pub(crate) fn run(self, context: &Context) -> Result<()> {
+        run(&self.cache, context)
+    }
+}
+
+fn run(args: &CacheArgs, context: &Context) -> Result<()> {
     if args.prune && !args.choice.is_given() {
         return prune_only(args, context);
     }

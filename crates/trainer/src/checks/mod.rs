@@ -4,6 +4,7 @@ mod dropout;
 mod equivalence;
 mod gradients;
 mod reference;
+mod speech;
 mod tiny;
 
 use crate::array::HostArray;

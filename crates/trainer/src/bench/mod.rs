@@ -1,0 +1,1 @@
+//! The infeed against the step: measurements, and what they mean.

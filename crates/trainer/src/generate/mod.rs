@@ -1,0 +1,1 @@
+//! Writing text from prompts.

@@ -1,0 +1,1 @@
+//! Every command with its paths in a bucket.

@@ -1,0 +1,1 @@
+//! Caches built by separate workers.

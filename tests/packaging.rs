@@ -1,0 +1,1 @@
+//! What is installed: help, completions and the Python module.

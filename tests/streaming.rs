@@ -1,0 +1,1 @@
+//! The infeed on a slow or faulty store.
