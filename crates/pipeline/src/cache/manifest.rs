@@ -50,7 +50,29 @@ pub(crate) struct Manifest {
     pub compression: Compression,
     pub metrics: Vec<String>,
     pub labels: Vec<String>,
+    /// Present if the inputs are frames of audio.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub speech: Option<Speech>,
     pub splits: Vec<SplitEntry>,
+}
+
+/// What turns audio into a model's input. Frames are stored raw, and normalised when they are read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Speech {
+    /// The mean of each bin over the training split.
+    pub mean: Vec<f32>,
+    /// What to divide each bin by: its standard deviation, raised to a floor above zero.
+    pub std: Vec<f32>,
+}
+
+impl Speech {
+    /// Whether it can normalise frames.
+    pub fn is_valid(&self) -> bool {
+        self.mean.len() == self.std.len()
+            && self.mean.iter().all(|mean| mean.is_finite())
+            && self.std.iter().all(|&std| std.is_normal() && std > 0.0)
+    }
 }
 
 /// The copy of the tokenizer that lies beside the manifest.
@@ -184,6 +206,11 @@ impl Manifest {
         if names.is_empty() || names.len() < self.features.len() || !self.features.iter().all(sound)
         {
             return Some("its features are not valid".into());
+        }
+        let describes_inputs =
+            |speech: &Speech| speech.is_valid() && self.features[0].shape == [speech.mean.len()];
+        if !self.speech.as_ref().is_none_or(describes_inputs) {
+            return Some("its statistics of speech do not fit its frames".into());
         }
         if !is_file_name(&self.tokenizer.file) {
             return Some("its tokenizer is not a file of the cache".into());

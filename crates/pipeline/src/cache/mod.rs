@@ -19,7 +19,7 @@ mod writer;
 
 pub use block::{Block, Column};
 pub use build::{Built, Length, Request, Truncate, build, prune};
-pub use manifest::{Compression, FORMAT_VERSION, Statistics};
+pub use manifest::{Compression, FORMAT_VERSION, Speech, Statistics};
 pub use open::{Cache, list};
 pub use split::{BlockInfo, BlockReader, Split};
 pub use summary::Summary;

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::manifest::{Checksum, FORMAT_VERSION, Manifest, SplitEntry, TokenizerFile};
+use super::manifest::{Checksum, FORMAT_VERSION, Manifest, ShardEntry, SplitEntry, TokenizerFile};
 use super::writer::{Extras, Segment, ShardWriter, column_positions};
-use super::{Cache, Compression, Split, Statistics, current};
+use super::{Cache, Compression, Speech, Split, Statistics, current};
 use crate::Result;
-use crate::schema::{Element, Feature, Objective};
+use crate::schema::{Element, Feature, INPUTS, Objective, TARGETS};
 use crate::store::Location;
 
 /// One segment of a row.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Example {
     pub index: u64,
-    /// The ids of each feature.
+    /// The ids of each feature, or the bits of its half-precision values.
     pub ids: Vec<Vec<u32>>,
     pub loss_start: u32,
     pub offset: u64,
@@ -32,6 +32,18 @@ pub(crate) struct Draft {
     pub tokenizer: (&'static str, Vec<u8>),
     pub rows_per_block: usize,
     pub shards: Vec<Vec<Row>>,
+    /// The shapes of rows, shortest first, if there are several. A shard is put in the first that
+    /// holds all its rows.
+    pub buckets: Vec<Vec<usize>>,
+    pub speech: Option<Speech>,
+}
+
+impl Example {
+    /// A clip, from its frames end to end.
+    pub(crate) fn clip(index: u64, frames: &[f32], targets: &[u32]) -> Self {
+        let bits = frames.iter().map(|&value| half::f16::from_f32(value).to_bits().into());
+        Self { index, ids: vec![bits.collect(), targets.to_vec()], ..Self::default() }
+    }
 }
 
 impl Draft {
@@ -44,7 +56,30 @@ impl Draft {
             tokenizer: ("spiece.model", Vec::new()),
             rows_per_block: 4,
             shards,
+            buckets: Vec::new(),
+            speech: None,
         }
+    }
+
+    /// A draft of clips with `bins` values to a frame, a mean of 0 and a deviation of 1. Each bucket
+    /// is a number of frames and a number of labels.
+    pub(crate) fn speech(bins: usize, buckets: &[[usize; 2]], shards: Vec<Vec<Row>>) -> Self {
+        let longest = |n: usize| buckets.iter().map(|bucket| bucket[n]).max().unwrap();
+        let mut draft = Self::new(&[(INPUTS, longest(0)), (TARGETS, longest(1))], shards);
+        (draft.features[0].element, draft.features[0].shape) = (Element::F16, vec![bins]);
+        draft.buckets = buckets.iter().map(|bucket| bucket.to_vec()).collect();
+        draft.speech = Some(Speech { mean: vec![0.0; bins], std: vec![1.0; bins] });
+        draft
+    }
+
+    fn bucket(&self, rows: &[Row]) -> usize {
+        let holds = |lengths: &Vec<usize>| {
+            self.features.iter().zip(lengths).enumerate().all(|(n, (feature, length))| {
+                let values = |row: &Row| row.iter().map(|e| e.ids[n].len()).sum::<usize>();
+                rows.iter().all(|row| values(row) <= length * feature.width())
+            })
+        };
+        self.buckets.iter().position(holds).unwrap_or(0)
     }
 
     pub(crate) fn write(&self, cache_dir: &Location, name: &str) -> Cache {
@@ -60,6 +95,9 @@ impl Draft {
             buckets: vec![self.features.iter().map(|feature| feature.length).collect()],
             shards: Vec::new(),
         };
+        if !self.buckets.is_empty() {
+            split.buckets.clone_from(&self.buckets);
+        }
         for (number, rows) in self.shards.iter().enumerate() {
             let mut writer = ShardWriter::new(&self.features, extras, self.compression);
             for block in rows.chunks(self.rows_per_block) {
@@ -71,7 +109,7 @@ impl Draft {
             }
             let (bytes, entry) = writer.finish(format!("train-{number:05}.arrow"));
             folder.join(&entry.file).put(&bytes).unwrap();
-            split.shards.push(entry);
+            split.shards.push(ShardEntry { bucket: self.bucket(rows), ..entry });
         }
         let (file, tokenizer) = &self.tokenizer;
         folder.join(file).put(tokenizer).unwrap();
@@ -87,6 +125,7 @@ impl Draft {
             compression: self.compression,
             metrics: Vec::new(),
             labels: Vec::new(),
+            speech: self.speech.clone(),
             splits: vec![split],
         };
         manifest.write(&folder).unwrap();

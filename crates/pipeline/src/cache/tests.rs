@@ -197,6 +197,16 @@ fn float_frames_fit_the_format() {
 }
 
 #[test]
+fn shards_of_speech_keep_their_buckets_and_bad_statistics_are_refused() {
+    let clip = |frames: usize| vec![vec![Example::clip(0, &vec![0.5; 2 * frames], &[3])]];
+    let written = Written::new(&Draft::speech(2, &[[4, 2], [8, 2]], vec![clip(5), clip(4)]));
+    let split = written.open().unwrap().split("train").unwrap().clone();
+    assert_eq!(split.blocks().iter().map(BlockInfo::bucket).collect::<Vec<_>>(), [1, 0]);
+    written.edit_manifest(|manifest| manifest["speech"]["std"][1] = json!(0.0));
+    written.fails("statistics of speech");
+}
+
+#[test]
 #[ignore = "needs TPUFT_TEST_PYTHON"]
 fn pyarrow_reads_every_kind_of_column() {
     const SCRIPT: &str = "

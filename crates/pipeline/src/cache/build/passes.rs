@@ -192,6 +192,7 @@ impl Passes<'_> {
             compression: self.settings.compression,
             metrics: task.metrics().to_vec(),
             labels: task.labels().to_vec(),
+            speech: None,
             splits,
         };
         manifest.write(self.folder)
