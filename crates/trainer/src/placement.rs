@@ -166,7 +166,7 @@ impl Devices {
         features: &[Feature],
         batch_size: usize,
     ) -> Result<Vec<DeviceArray>> {
-        let upload = |&Feature { name, length }: &Feature| {
+        let upload = |&Feature { name, length, .. }: &Feature| {
             let values = batch.feature(name).unwrap_or_else(|| panic!("a batch has no {name}"));
             let shape = Shape::new(DType::I32, &[batch.rows(), length]);
             let array = HostArray::from_bytes(shape, values.bytes().clone());
