@@ -91,8 +91,13 @@ impl Cache {
         self
     }
 
+    /// Its manifest, but for the splits.
+    pub(super) fn manifest(&self) -> &Manifest {
+        &self.0.manifest
+    }
+
     pub(super) fn recipe(&self) -> &BTreeMap<String, String> {
-        &self.0.manifest.recipe
+        &self.manifest().recipe
     }
 
     /// Checks that every shard is there at its full size, without reading any.

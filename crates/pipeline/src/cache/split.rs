@@ -1,6 +1,7 @@
 //! One split of an open cache, and the reader of its blocks.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -151,16 +152,22 @@ impl Split {
 
     /// The stored bytes of a block, unchecked: the half of [`BlockReader::read`] that may wait.
     pub fn fetch(&self, block: usize) -> Result<Bytes> {
-        let info = &self.0.blocks[block];
-        let shard = &self.0.shards[info.shard as usize];
-        let range = info.start..info.start + info.bytes() as u64;
+        self.fetch_run(block..block + 1, true)
+    }
+
+    /// The stored bytes of neighbouring blocks of one shard, mapped if `map` and the store can.
+    pub(crate) fn fetch_run(&self, blocks: Range<usize>, map: bool) -> Result<Bytes> {
+        let (first, last) = (&self.0.blocks[blocks.start], &self.0.blocks[blocks.end - 1]);
+        let shard = &self.0.shards[first.shard as usize];
+        let range = first.start..last.start + last.bytes() as u64;
+        let read = |object: &Object| if map { object.map(range) } else { object.read(range) };
         match shard.object.get() {
-            Some(object) => object.map(range),
-            None if (info.shard as usize) < KEPT_OPEN => {
+            Some(object) => read(object),
+            None if (first.shard as usize) < KEPT_OPEN => {
                 let object = shard.open()?;
-                shard.object.get_or_init(|| object).map(range)
+                read(shard.object.get_or_init(|| object))
             }
-            None => shard.open()?.map(range),
+            None => read(&shard.open()?),
         }
     }
 
@@ -168,7 +175,7 @@ impl Split {
         self.0.shards.iter().try_for_each(|shard| shard.open().map(drop))
     }
 
-    pub(super) fn check(&self, block: usize, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn check(&self, block: usize, bytes: &[u8]) -> Result<()> {
         if Checksum::of(bytes) == self.0.blocks[block].entry.2 {
             return Ok(());
         }
@@ -209,9 +216,14 @@ impl BlockReader {
 
     /// Checks and decodes what [`Split::fetch`] gave. An uncompressed block is not copied.
     pub fn decode(&mut self, block: usize, bytes: &Bytes) -> Result<Block> {
+        self.split.check(block, bytes)?;
+        self.unpack(block, bytes)
+    }
+
+    /// Decodes bytes that have passed [`Split::check`].
+    pub(crate) fn unpack(&mut self, block: usize, bytes: &Bytes) -> Result<Block> {
         let split = &self.split.0;
         let info = &split.blocks[block];
-        self.split.check(block, bytes)?;
         let expected = Expected {
             rows: info.rows(),
             features: &split.features,

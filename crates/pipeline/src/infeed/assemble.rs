@@ -6,8 +6,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 
-use super::batch::{Batch, Example, Feature};
+use super::batch::{Batch, Dtype, Example, Feature};
 use super::dataset::{Lengths, Member};
+use super::meter::{Counter, Meter};
 use super::noise::Scratch;
 use super::plan::{Pick, Plan};
 use super::random::Purpose;
@@ -35,6 +36,7 @@ pub(super) struct Layout {
     /// The EOS and the sentinels, if any member needs them.
     pub(super) specials: (i32, Vec<u32>),
     pub(super) lists_examples: bool,
+    pub(super) meter: Meter,
 }
 
 impl Layout {
@@ -86,14 +88,22 @@ impl Assembler {
         for pick in plan.picks.iter().filter(|pick| !pick.block.is_claimed()) {
             let _ = pick.block.get(&mut self.readers[pick.member]);
         }
+        for pick in &plan.picks {
+            pick.block.get(&mut self.readers[pick.member])?;
+        }
+        layout.meter.add(Counter::Batches, 1);
+        let span = tracing::info_span!("assemble");
+        layout.meter.time(Counter::Assemble, span, || self.fill_batch(layout, plan))
+    }
 
+    fn fill_batch(&mut self, layout: &Layout, plan: &Plan) -> Result<Batch> {
         let values = self.pool.1.try_recv().unwrap_or_else(|_| vec![0; layout.size()]);
         let mut lease = Lease(values, self.pool.0.clone());
         let (rows, Lengths { inputs, targets }) = (layout.rows, layout.lengths);
         let inputs = inputs.unwrap_or(0);
         let (encoder, decoder) = lease.0.split_at_mut(ENCODER.len() * rows * inputs);
         let (mut encoder, mut decoder) = (arrays(encoder), arrays(decoder));
-        let (mut tokens, mut examples) = (0, Vec::new());
+        let (mut tokens, mut examples) = ([0, 0], Vec::new());
         for number in 0..rows {
             let (encoder, decoder) =
                 (take_row(&mut encoder, inputs), take_row(&mut decoder, targets));
@@ -105,16 +115,17 @@ impl Assembler {
                     list_examples(&mut examples, number, layout, pick, block);
                 }
             }
-            tokens += row.pad();
+            tokens = [tokens[0] + row.filled[0], tokens[1] + row.filled[1]];
+            row.pad();
         }
 
         let mut bytes = Bytes::from_owner(lease);
         let feature = |(name, length)| {
             let bytes = bytes.split_to(rows * length * size_of::<i32>());
-            Feature { name, dims: [rows, length], bytes }
+            Feature { name, dtype: Dtype::I32, dims: [rows, length, 1], rank: 2, bytes }
         };
         let features = layout.arrays().map(feature).collect();
-        Ok(Batch { step: plan.step, rows, tokens, features, examples })
+        Ok(Batch { step: plan.step, rows, bucket: 0, tokens, features, examples })
     }
 
     fn fill(&mut self, row: &mut Row, layout: &Layout, pick: &Pick, block: &Block) {
@@ -192,11 +203,10 @@ impl Row<'_> {
         }
     }
 
-    /// Zeroes the rest, and gives the number of real tokens.
-    fn pad(self) -> usize {
+    /// Zeroes the rest.
+    fn pad(self) {
         self.encoder.into_iter().for_each(|array| array[self.filled[0]..].fill(0));
         self.decoder.into_iter().for_each(|array| array[self.filled[1]..].fill(0));
-        self.filled[0] + self.filled[1]
     }
 }
 

@@ -7,7 +7,9 @@ use bytes::Bytes;
 pub struct Batch {
     pub(super) step: u64,
     pub(super) rows: usize,
-    pub(super) tokens: usize,
+    pub(super) bucket: usize,
+    /// The real positions of the encoder and of the decoder.
+    pub(super) tokens: [usize; 2],
     pub(super) features: Vec<Feature>,
     pub(super) examples: Vec<Example>,
 }
@@ -16,8 +18,20 @@ pub struct Batch {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Feature {
     pub(super) name: &'static str,
-    pub(super) dims: [usize; 2],
+    pub(super) dtype: Dtype,
+    /// Only the first `rank` count. A `Vec` would cost an allocation for each array of each batch.
+    pub(super) dims: [usize; 3],
+    pub(super) rank: usize,
     pub(super) bytes: Bytes,
+}
+
+/// The type of a feature's values. Each takes four bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dtype {
+    /// Ids, segments, positions and weights.
+    I32,
+    /// Frames of speech.
+    F32,
 }
 
 /// Where an example lies in a batch, and what it is scored against.
@@ -48,9 +62,24 @@ impl Batch {
         self.rows
     }
 
+    /// Which of [`super::Dataset::buckets`] it has the lengths of.
+    pub fn bucket(&self) -> usize {
+        self.bucket
+    }
+
     /// How many input and target tokens are real, not padding.
     pub fn tokens(&self) -> usize {
-        self.tokens
+        self.encoder_tokens() + self.decoder_tokens()
+    }
+
+    /// How many input tokens, or frames of speech, are real.
+    pub fn encoder_tokens(&self) -> usize {
+        self.tokens[0]
+    }
+
+    /// How many target tokens are real.
+    pub fn decoder_tokens(&self) -> usize {
+        self.tokens[1]
     }
 
     /// Every feature: `encoder_input_tokens`, `encoder_segment_ids` and `encoder_positions` if there
@@ -77,22 +106,34 @@ impl Feature {
         self.name
     }
 
-    /// The number of rows, and their length.
-    pub fn dims(&self) -> &[usize] {
-        &self.dims
+    /// The type of its values.
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
     }
 
-    /// All values, row after row.
-    pub fn values(&self) -> &[i32] {
+    /// The number of rows, their length, and for frames their width.
+    pub fn dims(&self) -> &[usize] {
+        &self.dims[..self.rank]
+    }
+
+    /// All values, row after row. Panics unless they are [`Dtype::F32`].
+    pub fn floats(&self) -> &[f32] {
+        assert_eq!(self.dtype, Dtype::F32, "the type of {}", self.name);
         bytemuck::cast_slice(&self.bytes)
     }
 
-    /// The values of one row.
+    /// All values, row after row. Panics unless they are [`Dtype::I32`].
+    pub fn values(&self) -> &[i32] {
+        assert_eq!(self.dtype, Dtype::I32, "the type of {}", self.name);
+        bytemuck::cast_slice(&self.bytes)
+    }
+
+    /// One row of [`Self::values`].
     pub fn row(&self, row: usize) -> &[i32] {
         &self.values()[row * self.dims[1]..][..self.dims[1]]
     }
 
-    /// The memory of [`Self::values`], which a clone shares. The infeed reuses it once every clone
+    /// The memory of its values, which a clone shares. The infeed reuses it once every clone
     /// from the batch is dropped.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes

@@ -5,13 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use bytes::Bytes;
+use tracing::info_span;
 
+use super::fetch::Fetcher;
+use super::meter::Counter;
 use crate::Result;
-use crate::cache::{Block, BlockReader, Split};
+use crate::cache::{Block, BlockReader};
 
 /// A block that some planned batch needs. Its memory goes when the last such batch is made.
 pub(super) struct Lazy {
-    split: Split,
+    fetcher: Arc<Fetcher>,
     number: usize,
     /// Locked during a fetch, so that a worker waits for the read under way and starts no other.
     fetched: Mutex<Option<Result<Bytes>>>,
@@ -22,16 +25,16 @@ pub(super) struct Lazy {
 }
 
 impl Lazy {
-    pub(super) fn new(split: &Split, number: usize) -> Arc<Self> {
+    pub(super) fn new(fetcher: &Arc<Fetcher>, number: usize) -> Arc<Self> {
         let (fetched, claimed, decoded) = Default::default();
-        Arc::new(Self { split: split.clone(), number, fetched, claimed, decoded })
+        Arc::new(Self { fetcher: fetcher.clone(), number, fetched, claimed, decoded })
     }
 
     /// Reads the bytes ahead of need. For I/O threads.
     pub(super) fn prefetch(&self) {
         let mut fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner);
         if fetched.is_none() && !self.is_claimed() {
-            *fetched = Some(self.split.fetch(self.number));
+            *fetched = Some(self.fetcher.fetch(self.number));
         }
     }
 
@@ -43,25 +46,33 @@ impl Lazy {
     /// The block, doing or waiting for whatever is left to do.
     #[inline]
     pub(super) fn get(&self, reader: &mut BlockReader) -> Result<&Block> {
-        let decoded = self.decoded.get_or_init(|| {
-            self.claimed.store(true, Ordering::Relaxed);
+        self.decoded.get_or_init(|| self.decode(reader)).as_ref().map_err(Clone::clone)
+    }
+
+    fn decode(&self, reader: &mut BlockReader) -> Result<Block> {
+        self.claimed.store(true, Ordering::Relaxed);
+        let Fetcher { split, meter, .. } = &*self.fetcher;
+        let bytes = meter.time(Counter::Stalled, info_span!("stalled"), || {
             let fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner).take();
-            reader.decode(self.number, &fetched.unwrap_or_else(|| self.split.fetch(self.number))?)
-        });
-        decoded.as_ref().map_err(Clone::clone)
+            fetched.unwrap_or_else(|| self.fetcher.fetch(self.number))
+        })?;
+        meter.time(Counter::Check, info_span!("check"), || split.check(self.number, &bytes))?;
+        meter.add(Counter::Blocks, 1);
+        let unpack = || reader.unpack(self.number, &bytes);
+        meter.time(Counter::Decompress, info_span!("decompress"), unpack)
     }
 }
 
 /// The blocks of a split that are in use, so that lanes and epochs that overlap share them.
 pub(super) struct Live {
-    split: Split,
+    fetcher: Arc<Fetcher>,
     blocks: HashMap<usize, Weak<Lazy>>,
     sweep_at: usize,
 }
 
 impl Live {
-    pub(super) fn new(split: &Split) -> Self {
-        Self { split: split.clone(), blocks: HashMap::new(), sweep_at: 0 }
+    pub(super) fn new(fetcher: &Arc<Fetcher>) -> Self {
+        Self { fetcher: fetcher.clone(), blocks: HashMap::new(), sweep_at: 0 }
     }
 
     /// The block, which is added to `fresh` unless it was in use already.
@@ -73,7 +84,7 @@ impl Live {
             self.blocks.retain(|_, block| block.strong_count() > 0);
             self.sweep_at = 2 * self.blocks.len() + 64;
         }
-        let block = Lazy::new(&self.split, number);
+        let block = Lazy::new(&self.fetcher, number);
         self.blocks.insert(number, Arc::downgrade(&block));
         fresh.push(Arc::downgrade(&block));
         block
@@ -83,6 +94,6 @@ impl Live {
 #[cfg(test)]
 impl Lazy {
     pub(super) fn bytes(&self) -> usize {
-        self.split.blocks()[self.number].bytes()
+        self.fetcher.split.blocks()[self.number].bytes()
     }
 }

@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
 
-use super::Mixture;
 use super::assemble::Layout;
+use super::{Meter, Mixture};
 use crate::cache::{Cache, Split};
 use crate::schema::{Element, INPUTS, Objective, TARGETS};
 use crate::tokenize::Tokenizer;
@@ -147,7 +147,18 @@ impl Dataset {
         self.0.tokenizer.get_or_init(|| self.0.caches[0].tokenizer()).clone()
     }
 
-    /// The lengths of its batches' rows.
+    /// The shapes that its batches come in, each of which needs a program of its own. Text has one.
+    pub fn buckets(&self) -> Vec<Lengths> {
+        vec![self.0.lengths]
+    }
+
+    /// How many values a frame of its inputs has, if they are speech.
+    pub fn frame_width(&self) -> Option<usize> {
+        let feature = &self.0.caches[0].features()[self.0.members[0].inputs?];
+        (!feature.shape.is_empty()).then(|| feature.width())
+    }
+
+    /// The greatest lengths of its batches' rows.
     pub fn lengths(&self) -> Lengths {
         self.0.lengths
     }
@@ -228,6 +239,7 @@ impl Dataset {
             start_id: self.start_id()? as i32,
             specials,
             lists_examples: false,
+            meter: Meter::default(),
         })
     }
 }

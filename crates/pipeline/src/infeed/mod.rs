@@ -8,6 +8,8 @@ mod batch;
 mod blend;
 mod blocks;
 mod dataset;
+mod fetch;
+mod meter;
 mod mixture;
 mod noise;
 mod order;
@@ -18,10 +20,13 @@ mod tests;
 mod workers;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use self::assemble::{Assembler, Layout};
-pub use self::batch::{Batch, Example, Feature};
+pub use self::batch::{Batch, Dtype, Example, Feature};
 pub use self::dataset::{Dataset, Lengths, Share};
+use self::fetch::Fetcher;
+pub use self::meter::{Meter, Reading, Stage};
 pub use self::mixture::Mixture;
 use self::plan::{Planner, Sequential, Shuffled, Wanted};
 use self::workers::Workers;
@@ -54,6 +59,8 @@ pub struct Options {
     pub threads: usize,
     /// Threads that fetch blocks a window ahead of their use.
     pub io_threads: usize,
+    /// Whether blocks on a local disk are mapped. Otherwise they are copied into memory.
+    pub map: bool,
 }
 
 impl Options {
@@ -68,6 +75,7 @@ impl Options {
             rows: 0..batch_size,
             threads,
             io_threads: threads,
+            map: true,
         }
     }
 
@@ -95,7 +103,10 @@ impl Options {
 ///
 /// Its memory does not depend on the size of the cache, beyond a few words for each block. Dropping
 /// it never waits: its threads finish what they are at, and stop.
-pub struct Infeed(Option<Running>);
+pub struct Infeed {
+    running: Option<Running>,
+    meter: Meter,
+}
 
 struct Running {
     planner: Box<dyn Planner>,
@@ -113,7 +124,7 @@ impl Infeed {
         options.check()?;
         let rates: Vec<_> = dataset.shares(split)?.iter().map(|share| share.rows).collect();
         let layout = dataset.layout(split, options.rows.len(), options.seed)?;
-        let planner = Shuffled::new(&layout.splits, &rates, &options);
+        let planner = Shuffled::new(&fetchers(&layout, &options), &rates, &options);
         Self::start(layout, Box::new(planner), &options)
     }
 
@@ -124,8 +135,13 @@ impl Infeed {
         options.check()?;
         let mut layout = Dataset::new(cache.clone())?.layout(split, batch_size, options.seed)?;
         layout.lists_examples = true;
-        let planner = Sequential::new(&layout.splits[0], batch_size);
+        let planner = Sequential::new(&fetchers(&layout, &options)[0], batch_size);
         Self::start(layout, Box::new(planner), &options)
+    }
+
+    /// Its counters, which stay readable when it has moved to another thread.
+    pub fn meter(&self) -> Meter {
+        self.meter.clone()
     }
 
     fn start(layout: Layout, mut planner: Box<dyn Planner>, options: &Options) -> Result<Self> {
@@ -135,6 +151,7 @@ impl Infeed {
             return Err(Error::usage(format!("a batch of {rows} rows takes {} MiB", bytes >> 20))
                 .with_hint(format!("use at most {most} rows on each host")));
         }
+        let meter = layout.meter.clone();
         let engine = if options.threads == 0 {
             let assembler = Assembler::new(&layout, crossbeam_channel::bounded(2));
             Engine::Inline(layout, Box::new(assembler))
@@ -143,15 +160,19 @@ impl Infeed {
             workers.top_up(&mut *planner);
             Engine::Threads(workers)
         };
-        Ok(Self(Some(Running { planner, engine })))
+        Ok(Self { running: Some(Running { planner, engine }), meter })
     }
+}
+
+fn fetchers(layout: &Layout, options: &Options) -> Vec<Arc<Fetcher>> {
+    layout.splits.iter().map(|split| Fetcher::new(split, options, &layout.meter).into()).collect()
 }
 
 impl Iterator for Infeed {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
-        let Running { planner, engine } = self.0.as_mut()?;
+        let Running { planner, engine } = self.running.as_mut()?;
         let batch = match engine {
             Engine::Inline(layout, assembler) => {
                 planner.plan(&mut Wanted::default()).map(|plan| assembler.assemble(layout, &plan))
@@ -159,7 +180,7 @@ impl Iterator for Infeed {
             Engine::Threads(workers) => workers.next(&mut **planner),
         };
         if !matches!(batch, Some(Ok(_))) {
-            self.0 = None;
+            self.running = None;
         }
         batch
     }
@@ -167,6 +188,6 @@ impl Iterator for Infeed {
 
 impl std::fmt::Debug for Infeed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Infeed").field("ended", &self.0.is_none()).finish()
+        f.debug_struct("Infeed").field("ended", &self.running.is_none()).finish()
     }
 }

@@ -6,9 +6,9 @@ use std::sync::{Arc, Weak};
 use super::Options;
 use super::blend::Blend;
 use super::blocks::{Lazy, Live};
+use super::fetch::Fetcher;
 use super::order::{Lanes, Order, Window};
 use super::random::Purpose;
-use crate::cache::Split;
 
 /// One row of a batch, before any of it is read.
 pub(super) struct Pick {
@@ -60,9 +60,10 @@ struct Open {
 }
 
 impl Shuffled {
-    pub(super) fn new(splits: &[Split], rates: &[f64], options: &Options) -> Self {
+    pub(super) fn new(splits: &[Arc<Fetcher>], rates: &[f64], options: &Options) -> Self {
         let lanes = Lanes::of(options.batch_size as u64);
-        let member = |(number, split): (u64, &Split)| {
+        let member = |(number, fetcher): (u64, &Arc<Fetcher>)| {
+            let split = &fetcher.split;
             // A member has no fixed slots. It deals its rows to the lanes in turn.
             let (own_lanes, seed) = match splits.len() {
                 1 => (lanes, options.seed),
@@ -74,7 +75,7 @@ impl Shuffled {
             let block_rows = split.blocks().iter().map(|block| block.rows() as u32).collect();
             Member {
                 order: Order::new(block_rows, own_lanes, lanes.window(splits.len()), seed),
-                live: Live::new(split),
+                live: Live::new(fetcher),
                 cursors: (0..lanes.count).map(|_| None).collect(),
             }
         };
@@ -135,10 +136,10 @@ pub(super) struct Sequential {
 }
 
 impl Sequential {
-    pub(super) fn new(split: &Split, batch_size: usize) -> Self {
-        let split = split.clone();
+    pub(super) fn new(fetcher: &Arc<Fetcher>, batch_size: usize) -> Self {
+        let (fetcher, split) = (fetcher.clone(), fetcher.split.clone());
         let rows = (0..split.blocks().len()).flat_map(move |number| {
-            let block = Lazy::new(&split, number);
+            let block = Lazy::new(&fetcher, number);
             (0..split.blocks()[number].rows()).map(move |row| (block.clone(), row))
         });
         Self { batch_size, step: 0, rows: Box::new(rows) }

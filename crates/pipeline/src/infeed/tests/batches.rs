@@ -192,3 +192,24 @@ fn batches_outlive_an_infeed_that_is_dropped_at_any_point() {
         assert_eq!(batches(&dataset, options, steps), expected[..steps]);
     }
 }
+
+#[test]
+fn the_meter_counts_each_block_and_batch_whether_mapped_or_copied() {
+    let folder = Folder::new();
+    let dataset = folder.dataset(&numbered(0, &[24, 16]));
+    let blocks = dataset.caches()[0].split("train").unwrap().blocks();
+    let stored: usize = blocks.iter().map(|block| block.bytes()).sum();
+    for map in [true, false] {
+        let mut infeed = Infeed::train(&dataset, "train", Options { map, ..inline(8) }).unwrap();
+        let meter = infeed.meter();
+        let epoch: Vec<_> = infeed.by_ref().take(5).map(Result::unwrap).collect();
+        assert_eq!(epoch, batches(&dataset, inline(8), 5));
+        assert_eq!((epoch[0].encoder_tokens(), epoch[0].decoder_tokens()), (16, 16));
+        let first = meter.read();
+        assert_eq!((first.batches, first.blocks, first.bytes), (5, 10, stored as u64));
+        let times = [first.fetch, first.stalled, first.check, first.decompress, first.assemble];
+        assert!(times.iter().all(|time| !time.is_zero()), "{first:?}");
+        infeed.next();
+        assert_eq!(meter.read().since(&first).batches, 1);
+    }
+}

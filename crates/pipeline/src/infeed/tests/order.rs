@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::cache::Split;
 use crate::infeed::order::{Lanes, Order};
 
 /// The block and row of some slots, each found by a seek of its own.
@@ -17,6 +18,10 @@ fn seek(blocks: &[u32], batch_size: u64, seed: u64, slots: Range<u64>) -> Vec<(u
         (window.blocks[block as usize], row)
     };
     slots.map(find).collect()
+}
+
+fn planner(split: &Split, options: &Options) -> Shuffled {
+    Shuffled::new(&[Fetcher::new(split, options, &Meter::default()).into()], &[1.0], options)
 }
 
 proptest! {
@@ -114,7 +119,7 @@ fn each_of_eight_hosts_reads_under_a_quarter_of_the_bytes() {
     for batch_size in [8, 256] {
         for rows in (0..8).map(|host| host * batch_size / 8..(host + 1) * batch_size / 8) {
             let options = Options { rows, ..inline(batch_size) };
-            let mut planner = Shuffled::new(std::slice::from_ref(split), &[1.0], &options);
+            let mut planner = planner(split, &options);
             // Every block that a worker or an I/O thread fetches passes through here.
             let mut bytes = 0;
             for _ in 0..16_000usize.div_ceil(batch_size) {
@@ -133,7 +138,7 @@ fn only_a_few_windows_are_held_at_once() {
     let folder = Folder::new();
     let dataset = folder.dataset(&numbered(0, &[8000]));
     let split = dataset.caches()[0].split("train").unwrap();
-    let mut planner = Shuffled::new(std::slice::from_ref(split), &[1.0], &inline(8));
+    let mut planner = planner(split, &inline(8));
     let mut wanted = Wanted::default();
     for _ in 0..2500 {
         planner.plan(&mut wanted).unwrap();
