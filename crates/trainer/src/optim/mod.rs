@@ -4,10 +4,11 @@
 //! coefficients. So one compiled step serves every rate and schedule.
 
 mod adafactor;
-mod adamw;
+mod adam;
 mod schedule;
 
 pub(crate) use self::adafactor::Adafactor;
+use self::adam::Adam;
 pub(crate) use self::schedule::LearningRate;
 pub use self::schedule::Schedule;
 use crate::choice::choice;
@@ -23,6 +24,8 @@ choice! {
         AdamW = "adamw",
         /// Plain gradient descent.
         Sgd = "sgd",
+        /// Adam with betas 0.9 and 0.98 and epsilon 1e-9, for training from scratch.
+        Adam = "adam",
     }
 }
 
@@ -30,16 +33,18 @@ impl Optimizer {
     pub(crate) fn rule(self) -> Box<dyn Rule> {
         match self {
             Self::Adafactor => Box::new(Adafactor::default()),
-            Self::AdamW => Box::new(adamw::AdamW),
+            Self::AdamW => Box::new(Adam::PYTORCH),
+            Self::Adam => Box::new(Adam::TRANSFORMER),
             Self::Sgd => Box::new(Sgd),
         }
     }
 
-    /// A rate that usually works for fine-tuning.
+    /// A rate that usually works: for `Adam` from scratch after a warm-up, and otherwise to fine-tune.
     pub(crate) fn default_rate(self) -> f64 {
         match self {
             Self::Adafactor => 1e-3,
             Self::AdamW => 1e-4,
+            Self::Adam => 2e-3,
             Self::Sgd => 1e-2,
         }
     }
