@@ -1,9 +1,10 @@
 //! Every primitive's gradient against central differences, in `f64`.
 
-use super::compile;
+use super::tiny::run;
+use super::{assert_close, compile};
 use crate::array::{DType, HostArray};
-use crate::graph::{Graph, Tensor};
-use crate::mesh::Sharding;
+use crate::graph::{Graph, ProgramBuilder, Tensor};
+use crate::mesh::{Mesh, Sharding};
 
 const DELTA: f64 = 1e-4;
 
@@ -48,6 +49,7 @@ fn unary() {
     check(&[&[2, 3]], |_, x| x[0].exp());
     check(&[&[2, 3]], |_, x| x[0].log());
     check(&[&[2, 3]], |_, x| x[0].tanh());
+    check(&[&[2, 3]], |_, x| x[0].sigmoid() + x[0].sin() * x[0].cos());
     check(&[&[2, 3]], |_, x| x[0].sqrt());
     check(&[&[2, 3]], |_, x| x[0].rsqrt());
 }
@@ -70,6 +72,7 @@ fn layout() {
     check(&[&[2, 3]], |_, x| x[0].spread(&[1], &[2, 4, 3]));
     check(&[&[2, 5]], |_, x| x[0].slice(1, 1..3));
     check(&[&[2, 5]], |_, x| x[0].slice(1, 0..3));
+    check(&[&[2, 3]], |_, x| x[0].pad(1, [2, 1], 7.0));
     check(&[&[2, 1], &[2, 3]], |_, x| Tensor::concatenate(&[x[0], x[1], x[0]], 1));
     check(&[&[2, 3]], |_, x| x[0].shard(Sharding::batch()));
     check(&[&[2], &[2]], |graph, x| graph.barrier(x).into_iter().reduce(|a, b| a / b).unwrap());
@@ -95,6 +98,43 @@ fn reductions_and_products() {
     check(&[&[2, 3, 2, 2], &[2, 4, 2, 2]], |_, x| x[0].einsum("bqhd,bkhd->khbq", x[1]));
 }
 
+/// A dense one in two dimensions, over an odd size and an even one, and one with a filter per channel.
+const CONVOLUTIONS: [([&[usize]; 2], usize); 2] =
+    [([&[2, 5, 4, 2], &[3, 2, 3, 3]], 2), ([&[2, 4, 3], &[3, 1, 5]], 1)];
+
+#[test]
+fn convolutions() {
+    for (dims, stride) in CONVOLUTIONS {
+        check(&dims, |_, x| x[0].convolve(x[1], stride));
+    }
+}
+
+/// The CPU plugin can run the primitive that accelerators get, only slowly.
+#[test]
+fn an_accelerators_convolutions_equal_the_cpus() {
+    for (dims, stride) in CONVOLUTIONS {
+        let [cpu, accelerator] = [false, true].map(|is_accelerator| {
+            let graph = Graph::new(is_accelerator);
+            let constant = |dims: &[usize]| {
+                graph.vector(values(dims.iter().product(), 0)).reshape(dims).cast(DType::F32)
+            };
+            let mut program = ProgramBuilder::new(&graph);
+            let x = dims.map(constant);
+            let result = x[0].convolve(x[1], stride);
+            let total = (result * constant(&result.dims())).sum_all();
+            for result in [vec![result], total.gradients(&x)].concat() {
+                program.result(result, Sharding::replicated());
+            }
+            let program = program.finish(Mesh::data_parallel(1));
+            assert_eq!(program.text.contains("convolution"), is_accelerator);
+            run(&program, &[])
+        });
+        for (cpu, accelerator) in cpu.iter().zip(accelerator) {
+            assert_close("convolution", &accelerator.to_vec(), &cpu.to_vec(), 1e-5);
+        }
+    }
+}
+
 #[test]
 fn scans_and_rematerialization_reach_captured_values() {
     // `derived` depends on another captured value, whose gradient must not be counted twice.
@@ -103,6 +143,9 @@ fn scans_and_rematerialization_reach_captured_values() {
         graph.scan(x[0], &[x[1]], |index, carry, slices| {
             (carry * slices[0] * derived + index.cast(DType::F64)).log() + x[2]
         })
+    });
+    check(&[&[2], &[3, 2], &[2]], |graph, x| {
+        graph.scan_all(x[0], &[x[1]], |_, carry, slices| (carry * slices[0] - x[2]).tanh())
     });
     check(&[&[2], &[2]], |graph, x| {
         let derived = x[1] * x[0];

@@ -5,6 +5,13 @@ use super::region::{Region, Substitution};
 use super::{Graph, Tensor, shapes_of};
 use crate::array::{DType, Shape};
 
+/// Which of a scan's carries are its result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kept {
+    Last,
+    All,
+}
+
 impl Graph {
     /// Replaces `state` by `body(state)` for as long as `condition(state)` holds.
     ///
@@ -15,12 +22,22 @@ impl Graph {
         condition: impl FnOnce(&[Tensor<'g>]) -> Tensor<'g>,
         body: impl FnOnce(&[Tensor<'g>]) -> Vec<Tensor<'g>>,
     ) -> Vec<Tensor<'g>> {
+        self.push_loop(None, state, condition, body)
+    }
+
+    fn push_loop<'g>(
+        &'g self,
+        trips: Option<usize>,
+        state: &[Tensor<'g>],
+        condition: impl FnOnce(&[Tensor<'g>]) -> Tensor<'g>,
+        body: impl FnOnce(&[Tensor<'g>]) -> Vec<Tensor<'g>>,
+    ) -> Vec<Tensor<'g>> {
         let shapes = shapes_of(state);
         let condition = self.region(&shapes, |state| vec![condition(state)]);
         let body = self.region(&shapes, body);
         assert_eq!(self.tensor(condition.results[0]).shape(), Shape::new(DType::Bool, &[]));
         assert_eq!(shapes_of(&self.tensors(&body.results)), shapes, "While: the state changed");
-        self.push(Op::While { condition, body }, state, shapes)
+        self.push(Op::While { condition, body, trips }, state, shapes)
     }
 
     /// Replaces `state` by `body(index, state)` for each index below `count`.
@@ -30,7 +47,8 @@ impl Graph {
         state: &[Tensor<'g>],
         body: impl FnOnce(Tensor<'g>, &[Tensor<'g>]) -> Vec<Tensor<'g>>,
     ) -> Vec<Tensor<'g>> {
-        self.loop_while(
+        self.push_loop(
+            Some(count),
             &[&[self.scalar(DType::I32, 0.0)], state].concat(),
             |state| state[0].less(count as f64),
             |state| [vec![state[0] + 1], body(state[0], &state[1..])].concat(),
@@ -49,6 +67,26 @@ impl Graph {
         stacked: &[Tensor<'g>],
         body: impl FnOnce(Tensor<'g>, Tensor<'g>, &[Tensor<'g>]) -> Tensor<'g>,
     ) -> Tensor<'g> {
+        self.scan_keeping(Kept::Last, carry, stacked, body)
+    }
+
+    /// Like [`Self::scan`], but gives the carry after each step, along a new first axis.
+    pub(crate) fn scan_all<'g>(
+        &'g self,
+        carry: Tensor<'g>,
+        stacked: &[Tensor<'g>],
+        body: impl FnOnce(Tensor<'g>, Tensor<'g>, &[Tensor<'g>]) -> Tensor<'g>,
+    ) -> Tensor<'g> {
+        self.scan_keeping(Kept::All, carry, stacked, body)
+    }
+
+    fn scan_keeping<'g>(
+        &'g self,
+        kept: Kept,
+        carry: Tensor<'g>,
+        stacked: &[Tensor<'g>],
+        body: impl FnOnce(Tensor<'g>, Tensor<'g>, &[Tensor<'g>]) -> Tensor<'g>,
+    ) -> Tensor<'g> {
         let count = stacked[0].dim(0);
         let arguments = |index, carry| -> Vec<_> {
             [index, carry].into_iter().chain(stacked.iter().map(|x| x.index(0, index))).collect()
@@ -61,16 +99,27 @@ impl Graph {
             let next = self.replay(&step, &arguments(index, state[0]), &mut Substitution::new());
             vec![next[0], state[1].with_index(0, index, state[0])]
         });
+        let result = match kept {
+            Kept::Last => forward[0],
+            Kept::All => Tensor::concatenate(&[forward[1], forward[0].unsqueeze(0)], 0)
+                .slice(0, 1..count + 1),
+        };
 
         let captured = self.float_captures(&step);
         let inputs = [&[carry], stacked, &captured].concat();
-        self.custom_gradient(forward[0], &inputs, |gradient| {
+        self.custom_gradient(result, &inputs, |gradient| {
             let mut totals: Vec<_> = inputs.iter().map(|x| self.zeros(&x.shape())).collect();
-            totals[0] = gradient;
+            if kept == Kept::Last {
+                totals[0] = gradient;
+            }
             self.repeat(count, &totals, |done, totals| {
                 let index = -done + (count - 1) as f64;
                 let arguments = arguments(index, forward[1].index(0, index));
-                let parts = self.pull_back(&step, &arguments, &captured, &captured, totals[0]);
+                let later = match kept {
+                    Kept::Last => totals[0],
+                    Kept::All => totals[0] + gradient.index(0, index),
+                };
+                let parts = self.pull_back(&step, &arguments, &captured, &captured, later);
                 let merge = |(i, (&total, part)): (usize, (&Tensor<'g>, Tensor<'g>))| match i {
                     0 => part,
                     _ if i <= stacked.len() => total.with_index(0, index, part),

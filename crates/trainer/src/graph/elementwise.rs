@@ -65,6 +65,18 @@ impl<'g> Tensor<'g> {
         self.unary(Unary::Tanh)
     }
 
+    pub(crate) fn sigmoid(self) -> Self {
+        self.unary(Unary::Sigmoid)
+    }
+
+    pub(crate) fn sin(self) -> Self {
+        self.unary(Unary::Sin)
+    }
+
+    pub(crate) fn cos(self) -> Self {
+        self.unary(Unary::Cos)
+    }
+
     pub(crate) fn sqrt(self) -> Self {
         self.unary(Unary::Sqrt)
     }

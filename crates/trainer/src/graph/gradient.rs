@@ -84,6 +84,9 @@ fn rule<'g>(op: &Op, x: &[Tensor<'g>], y: Tensor<'g>, g: Tensor<'g>) -> Vec<Opti
         Op::Unary(Unary::Exp) => each(&[g * y]),
         Op::Unary(Unary::Log) => each(&[g / x[0]]),
         Op::Unary(Unary::Tanh) => each(&[g - g * y.square()]),
+        Op::Unary(Unary::Sigmoid) => each(&[g * (y - y.square())]),
+        Op::Unary(Unary::Sin) => each(&[g * x[0].cos()]),
+        Op::Unary(Unary::Cos) => each(&[-g * x[0].sin()]),
         Op::Unary(Unary::Sqrt) => each(&[g * 0.5 / y]),
         Op::Unary(Unary::Rsqrt) => each(&[g * (y / x[0] * -0.5)]),
         Op::Binary(Binary::Add) => each(&[g, g]),
@@ -109,10 +112,7 @@ fn rule<'g>(op: &Op, x: &[Tensor<'g>], y: Tensor<'g>, g: Tensor<'g>) -> Vec<Opti
             each(&[g.transpose(&inverse)])
         }
         &Op::Slice { axis, start } => {
-            let after = x[0].dim(axis) - start - g.dim(axis);
-            let pad = |size| (size > 0).then(|| zeros(&g.resized(axis, size)));
-            let parts: Vec<_> = [pad(start), Some(g), pad(after)].into_iter().flatten().collect();
-            each(&[Tensor::concatenate(&parts, axis)])
+            each(&[g.pad(axis, [start, x[0].dim(axis) - start - g.dim(axis)], 0.0)])
         }
         &Op::Concatenate(axis) => {
             let mut end = 0;
@@ -138,6 +138,7 @@ fn rule<'g>(op: &Op, x: &[Tensor<'g>], y: Tensor<'g>, g: Tensor<'g>) -> Vec<Opti
                 contract(dtype, g, (x[0], &letters.left), &letters.right),
             ])
         }
+        Op::Convolution(convolution) => each(&convolution.gradients(x, g)),
         Op::Sum(axes) => each(&[g.spread(axes, &x[0].dims())]),
         Op::Max(axes) => {
             let largest = x[0].equal(y.spread(axes, &x[0].dims())).cast(g.dtype());

@@ -76,6 +76,14 @@ impl<'g> Tensor<'g> {
         first.graph.push_one(Op::Concatenate(axis), parts, Shape::new(first.dtype(), &dims))
     }
 
+    /// Lengthens `axis` with `value`, by so many elements before and after.
+    pub(crate) fn pad(self, axis: usize, [before, after]: [usize; 2], value: f64) -> Self {
+        let value = self.graph.scalar(self.dtype(), value);
+        let fill = |size| (size > 0).then(|| value.broadcast_to(&self.resized(axis, size)));
+        let parts = [fill(before), Some(self), fill(after)];
+        Self::concatenate(&Vec::from_iter(parts.into_iter().flatten()), axis)
+    }
+
     /// Joins tensors of one shape along a new first axis.
     pub(crate) fn stack(parts: &[Self]) -> Self {
         Self::concatenate(&parts.iter().map(|part| part.unsqueeze(0)).collect::<Vec<_>>(), 0)

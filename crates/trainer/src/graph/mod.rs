@@ -9,6 +9,8 @@
 //! the operation and the shapes.
 
 mod control;
+mod convolution;
+mod cost;
 mod einsum;
 mod elementwise;
 mod gradient;

@@ -1,5 +1,6 @@
 //! The primitives. Everything else, softmax and norms included, is a composition of these.
 
+use super::convolution::Convolution;
 use super::einsum::Einsum;
 use super::region::Region;
 use crate::array::HostArray;
@@ -39,6 +40,7 @@ pub(super) enum Op {
     ScatterAdd,
 
     Einsum(Einsum),
+    Convolution(Convolution),
     Sum(Vec<usize>),
     Max(Vec<usize>),
 
@@ -49,6 +51,8 @@ pub(super) enum Op {
     While {
         condition: Region,
         body: Region,
+        /// How often the body runs, if that is known.
+        trips: Option<usize>,
     },
     StopGradient,
     /// Passes on as many inputs as it has results. Their gradients do not flow back through them:
@@ -62,6 +66,9 @@ pub(super) enum Unary {
     Exp,
     Log,
     Tanh,
+    Sigmoid,
+    Sin,
+    Cos,
     Sqrt,
     Rsqrt,
 }
@@ -89,7 +96,7 @@ pub(super) enum Comparison {
 impl Op {
     pub(super) fn regions(&self) -> Vec<&Region> {
         match self {
-            Self::While { condition, body } => vec![condition, body],
+            Self::While { condition, body, .. } => vec![condition, body],
             Self::CustomGradient(rule) => vec![rule],
             _ => Vec::new(),
         }
@@ -97,7 +104,7 @@ impl Op {
 
     pub(super) fn regions_mut(&mut self) -> Vec<&mut Region> {
         match self {
-            Self::While { condition, body } => vec![condition, body],
+            Self::While { condition, body, .. } => vec![condition, body],
             Self::CustomGradient(rule) => vec![rule],
             _ => Vec::new(),
         }

@@ -1,7 +1,7 @@
 //! A whole program: the arguments and results around a traced graph.
 
 use super::op::Op;
-use super::{Graph, Tensor, Value, stablehlo};
+use super::{Graph, Tensor, Value, cost, stablehlo};
 use crate::array::Shape;
 use crate::mesh::{Mesh, Sharding};
 
@@ -12,6 +12,9 @@ pub(crate) struct Program {
     pub text: String,
     pub mesh: Mesh,
     pub results: Vec<(Shape, Sharding)>,
+    /// The floating-point operations in one run's matrix products, over all devices. What is
+    /// recomputed counts again, and a loop that ends on a condition counts as one pass.
+    pub flops: f64,
 }
 
 /// An argument or a result.
@@ -57,8 +60,10 @@ impl<'g> ProgramBuilder<'g> {
 
     pub(crate) fn finish(self, mesh: Mesh) -> Program {
         let nodes = self.graph.nodes.borrow();
-        let text = stablehlo::module(&nodes, &mesh, &self.arguments, &self.results);
+        let live = cost::liveness(&nodes, &Vec::from_iter(self.results.iter().map(|r| r.value)));
+        let text = stablehlo::module(&nodes, &live, &mesh, &self.arguments, &self.results);
+        let flops = cost::flops(&nodes, &live);
         let describe = |port: Port| (self.graph.tensor(port.value).shape(), port.sharding);
-        Program { text, mesh, results: self.results.into_iter().map(describe).collect() }
+        Program { text, mesh, results: self.results.into_iter().map(describe).collect(), flops }
     }
 }

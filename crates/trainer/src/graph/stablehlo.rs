@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 
+use super::convolution::{Convolution, Form};
 use super::op::{Binary, Comparison, Op, Unary};
 use super::program::Port;
 use super::region::Region;
@@ -11,10 +12,16 @@ use super::{Node, Value};
 use crate::array::{DType, Shape};
 use crate::mesh::{Axis, Mesh, Sharding};
 
-/// The module whose `main` takes `arguments` and gives `results`. Unused nodes are left out.
-pub(super) fn module(nodes: &[Node], mesh: &Mesh, arguments: &[Port], results: &[Port]) -> String {
+/// The module whose `main` takes `arguments` and gives `results`. Only `live` nodes are printed.
+pub(super) fn module(
+    nodes: &[Node],
+    live: &[bool],
+    mesh: &Mesh,
+    arguments: &[Port],
+    results: &[Port],
+) -> String {
     let values: Vec<_> = results.iter().map(|port| port.value).collect();
-    let mut printer = Printer { nodes, mesh, live: liveness(nodes, &values), text: String::new() };
+    let mut printer = Printer { nodes, mesh, live, text: String::new() };
     let port = |port: &Port| {
         let shape = printer.shape(port.value);
         let sharding = printer.sharding(&port.sharding, shape);
@@ -39,28 +46,10 @@ pub(super) fn module(nodes: &[Node], mesh: &Mesh, arguments: &[Port], results: &
     printer.text
 }
 
-/// Which nodes the results need.
-fn liveness(nodes: &[Node], results: &[Value]) -> Vec<bool> {
-    let mut live = vec![false; nodes.len()];
-    results.iter().for_each(|value| live[value.node] = true);
-    for (id, node) in nodes.iter().enumerate().rev() {
-        let needed = match &node.op {
-            _ if !live[id] => continue,
-            Op::CustomGradient(_) => node.inputs[..node.shapes.len()].to_vec(),
-            Op::While { condition, body } => {
-                [&node.inputs[..], &condition.results, &body.results].concat()
-            }
-            _ => node.inputs.clone(),
-        };
-        needed.iter().for_each(|value| live[value.node] = true);
-    }
-    live
-}
-
 struct Printer<'a> {
     nodes: &'a [Node],
     mesh: &'a Mesh,
-    live: Vec<bool>,
+    live: &'a [bool],
     text: String,
 }
 
@@ -131,7 +120,7 @@ impl Printer<'_> {
                 return self
                     .line(format!("{results} = sdy.sharding_constraint {x} {sharding} : {out}"));
             }
-            Op::While { condition, body } => {
+            Op::While { condition, body, .. } => {
                 self.line(format!("{results} = \"stablehlo.while\"({x}) ({{"));
                 self.region(condition);
                 self.line("}, {");
@@ -201,14 +190,16 @@ impl Printer<'_> {
             }
             Op::Einsum(letters) => {
                 let (batch, summed) = (letters.shared_axes(true), letters.shared_axes(false));
-                // By default a TPU rounds f32 inputs to bf16, and a GPU to TF32.
-                let exact = self.shape(inputs[0]).dtype != DType::BF16;
-                let precision = if exact { "HIGHEST" } else { "DEFAULT" };
+                let precision = precision(self.shape(inputs[0]).dtype);
                 format!(
                     "dot_general {x}, batching_dims = {:?} x {:?}, contracting_dims = {:?} x {:?}, \
                      precision = [{precision}, {precision}] : {signature}",
                     batch.0, batch.1, summed.0, summed.1
                 )
+            }
+            Op::Convolution(own) => {
+                let attributes = convolution(own, [0, 1].map(|i| self.shape(inputs[i])), shape);
+                format!("convolution({x}) {attributes} : {signature}")
             }
             Op::Sum(axes) | Op::Max(axes) => {
                 let (combine, start) = match op {
@@ -225,6 +216,42 @@ impl Printer<'_> {
         };
         self.line(format!("{results} = stablehlo.{operation}"));
     }
+}
+
+fn convolution(convolution: &Convolution, [left, right]: [&Shape; 2], result: &Shape) -> String {
+    let &Convolution { form, ref kernel, stride, groups } = convolution;
+    let space = 0..kernel.len() - 2;
+    // The axes' roles, and where space starts among those of the right input and of the result.
+    let (roles, [in_right, in_result]) = match form {
+        Form::InputGradient if groups == 1 => ("[b, _, f]x[i, o, _]->[b, _, f]", [2, 1]),
+        Form::Forward | Form::InputGradient => ("[b, _, f]x[o, i, _]->[b, _, f]", [2, 1]),
+        Form::KernelGradient => ("[f, _, b]x[i, _, o]->[f, b, _]", [1, 2]),
+    };
+    let [step, left_gap, right_gap] = [Form::Forward, Form::InputGradient, Form::KernelGradient]
+        .map(|strided| if form == strided { stride } else { 1 });
+    let padding = list(space.clone().map(|axis| {
+        let span = |size: usize, gap: usize| ((size - 1) * gap) as i64;
+        let before = (kernel[2 + axis] / 2) as i64;
+        let reached = span(result.dims[in_result + axis], step)
+            + span(right.dims[in_right + axis], right_gap);
+        format!("[{before}, {}]", reached - span(left.dims[1 + axis], left_gap) - before)
+    }));
+    let [step, left_gap, right_gap] = [step, left_gap, right_gap].map(|n| vec![n; space.len()]);
+    let reverse = vec![form == Form::InputGradient; space.len()];
+    let (batches, features) = if form == Form::KernelGradient { (groups, 1) } else { (1, groups) };
+    let precision = format!("#stablehlo<precision {}>", precision(left.dtype));
+    format!(
+        "dim_numbers = {}, window = {{stride = {step:?}, pad = [{padding}], \
+         lhs_dilate = {left_gap:?}, rhs_dilate = {right_gap:?}, reverse = {reverse:?}}} \
+         {{batch_group_count = {batches} : i64, feature_group_count = {features} : i64, \
+         precision_config = [{precision}, {precision}]}}",
+        roles.replace('_', &list(space))
+    )
+}
+
+/// By default a TPU rounds the `f32` inputs of a product to bf16, and a GPU to TF32.
+fn precision(inputs: DType) -> &'static str {
+    if inputs == DType::BF16 { "DEFAULT" } else { "HIGHEST" }
 }
 
 fn list(items: impl IntoIterator<Item = impl Display>) -> String {
@@ -262,6 +289,9 @@ fn unary(op: Unary) -> &'static str {
         Unary::Exp => "exponential",
         Unary::Log => "log",
         Unary::Tanh => "tanh",
+        Unary::Sigmoid => "logistic",
+        Unary::Sin => "sine",
+        Unary::Cos => "cosine",
         Unary::Sqrt => "sqrt",
         Unary::Rsqrt => "rsqrt",
     }
