@@ -1,9 +1,10 @@
 //! Scores predictions against references. Every figure is a share from 0 to 1, except the three
-//! correlations, which run from -1.
+//! correlations, which run from -1, and the error rates, which insertions can take past 1.
 
 mod bleu;
 mod classify;
 mod correlation;
+mod errors;
 mod qa;
 mod rouge;
 #[cfg(test)]
@@ -83,6 +84,8 @@ const METRICS: &[Metric] = &[
         labels: ANY,
         score: |answers, _| mean(answers, rouge::summary_lcs),
     },
+    Metric { name: "wer", labels: ANY, score: |answers, _| errors::words(answers) },
+    Metric { name: "cer", labels: ANY, score: |answers, _| errors::characters(answers) },
 ];
 
 fn find(name: &str, labels: &[String]) -> Result<&'static Metric> {
@@ -98,6 +101,11 @@ fn find(name: &str, labels: &[String]) -> Result<&'static Metric> {
             .with_hint("list them with --labels, or as `labels` in the task file"));
     }
     Ok(metric)
+}
+
+/// Whether the better of two models has less of this figure of an evaluation.
+pub fn lower_is_better(name: &str) -> bool {
+    ["wer", "cer", "loss", "perplexity"].iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
 /// Fails now if scoring would fail after training.
@@ -153,8 +161,11 @@ fn overlap(predicted: &[String], expected: &[String], length: usize) -> f64 {
     f_measure(shared.sum(), predicted.values().sum(), expected.values().sum())
 }
 
-/// Splits as Python does, which also counts four ASCII separators as whitespace.
+/// Whitespace as Python has it, with four ASCII separators.
+fn is_space(character: char) -> bool {
+    character.is_whitespace() || ('\x1c'..='\x1f').contains(&character)
+}
+
 fn split_words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || ('\x1c'..='\x1f').contains(&c))
-        .filter(|word| !word.is_empty())
+    text.split(is_space).filter(|word| !word.is_empty())
 }

@@ -12,7 +12,9 @@ struct Case {
 #[test]
 fn every_metric_equals_its_reference_package() {
     let mut checked = BTreeSet::new();
-    for line in include_str!("../../../../fixtures/tasks/metrics.jsonl").lines() {
+    let text = include_str!("../../../../fixtures/tasks/metrics.jsonl");
+    let speech = include_str!("../../../../fixtures/tasks/error_rates.jsonl");
+    for line in text.lines().chain(speech.lines()) {
         let Case { labels, answers, scores } = serde_json::from_str(line).unwrap();
         let answers = answers.into_iter().map(|(given, due, at)| Answer::new(given, due, Some(at)));
         let names: Vec<_> = scores.keys().filter(|name| !name.contains('/')).cloned().collect();
@@ -27,12 +29,13 @@ fn every_metric_equals_its_reference_package() {
 }
 
 #[test]
-fn a_model_that_says_nothing_scores_zero_and_never_nan() {
+fn a_model_that_says_nothing_gets_nothing_right_and_never_nan() {
     let labels = ["no".to_owned(), "yes".to_owned()];
     let names: Vec<_> = METRICS.iter().map(|metric| metric.name.to_owned()).collect();
     let answers = vec![Answer::new(String::new(), vec!["yes".into()], None); 3];
     let scores = score(&names, &labels, &answers).unwrap();
-    assert!(scores.iter().all(|(_, value)| *value == 0.0), "{scores:?}");
+    let is_worst = |(name, value): &(String, f64)| *value == f64::from(lower_is_better(name));
+    assert!(scores.iter().all(is_worst), "{scores:?}");
     // No target is "no", so it has no recall.
     assert_eq!(scores[names.len()..], [("recall/yes".to_owned(), 0.0)]);
 }
