@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 use tokenizers::pipeline::{EncodeOptions, Override, PipelineTokenizer};
 
+use super::labels::BLANK;
 use super::{Special, damaged};
 use crate::store::hub::ModelFiles;
 use crate::{Error, Result};
@@ -50,6 +51,11 @@ impl Json {
         Ok(())
     }
 
+    /// The name of a special token.
+    pub(super) fn name(&self, id: u32) -> Option<String> {
+        self.0.get_added_vocabulary().simple_id_to_token(id)
+    }
+
     pub(super) fn decode(&self, ids: &[u32], special: &Special) -> String {
         let added = self.0.get_added_vocabulary();
         let shown = |&id: &u32| {
@@ -84,7 +90,8 @@ fn special(document: &Value) -> Result<Special> {
         vocab_size.ok_or_else(|| damaged("a tokenizer", "its ids are out of range"))?;
     let id = |name: &str| ids.get(name).map(|&id| id as u32);
     let declared = document["role_to_token"]["eos_token"].as_str();
-    let eos = declared.into_iter().chain(EOS_NAMES).find_map(id).ok_or_else(|| {
+    let blank = id(BLANK).filter(|&id| id == 0);
+    let eos = declared.into_iter().chain(EOS_NAMES).find_map(id).or(blank).ok_or_else(|| {
         Error::new("the tokenizer has no token that ends a text")
             .with_hint(format!("add one of these to it: {}", EOS_NAMES.join(" ")))
     })?;
@@ -92,6 +99,7 @@ fn special(document: &Value) -> Result<Special> {
     Ok(Special {
         vocab_size: vocab_size as u32,
         eos,
+        has_blank: blank == Some(eos),
         pads_with_zero: id("<pad>") == Some(0),
         unknown: unknown.or(model["unk_id"].as_u64().map(|id| id as u32)),
         sentinels: (0..).map_while(|index| id(&format!("<extra_id_{index}>"))).collect(),

@@ -3,18 +3,23 @@
 //! Text is only ever text: a literal `</s>` or `<|endoftext|>` is spelled out, and callers insert
 //! special tokens by id.
 
+mod export;
 mod json;
+mod labels;
 mod pieces;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod unigram;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
+
+pub use stream::TextStream;
 
 use self::json::Json;
 use self::pieces::Pieces;
@@ -23,8 +28,13 @@ use crate::{Error, Result};
 
 /// A model's tokenizer files, best first. Where there are both, the `tokenizer.json` was converted
 /// from the SentencePiece model, and not exactly.
-const FILES: [&str; 4] =
-    ["spiece.model", "tokenizer.json", "tokenizer.model", "sentencepiece.model"];
+const FILES: [&str; 5] = [
+    "spiece.model",
+    "tokenizer.json",
+    "tokenizer.model",
+    "sentencepiece.model",
+    labels::PIECES_FILE,
+];
 
 /// A vocabulary with its rules. Cheap to clone, and shared between threads.
 #[derive(Clone)]
@@ -50,6 +60,8 @@ struct Special {
     unknown: Option<u32>,
     sentinels: Vec<u32>,
     pads_with_zero: bool,
+    /// Whether id 0 is a transducer's blank, which then stands in for `eos`.
+    has_blank: bool,
 }
 
 impl Tokenizer {
@@ -63,7 +75,7 @@ impl Tokenizer {
     pub fn try_load(model: &ModelFiles) -> Result<Option<Self>> {
         let Some((name, location)) = model.first_of(&FILES)? else { return Ok(None) };
         let tokenizer = Self::parse(name, location.read()?).map_err(|error| error.at(&location))?;
-        if matches!(tokenizer.0.model, Model::Json(_)) {
+        if matches!(tokenizer.0.model, Model::Json(_)) && !tokenizer.has_blank() {
             json::check_eos(model, tokenizer.eos_id());
         }
         Ok(Some(tokenizer))
@@ -74,12 +86,22 @@ impl Tokenizer {
         Self::parse(file_name, bytes).map_err(|error| error.at(file_name))
     }
 
+    /// A vocabulary for speech: the blank, the unknown id, and then these characters.
+    pub fn of_characters(characters: &BTreeSet<char>) -> Result<Self> {
+        Self::from_file("tokenizer.json", labels::of_characters(characters).into())
+    }
+
+    /// A vocabulary for speech: the blank, and then the pieces of a SentencePiece model.
+    pub fn of_pieces(model: Bytes) -> Result<Self> {
+        Self::parse(labels::PIECES_FILE, model)
+    }
+
     fn parse(file_name: &str, bytes: Bytes) -> Result<Self> {
         let (model, special) = if file_name.ends_with(".json") {
             let (json, special) = Json::parse(&bytes)?;
             (Model::Json(json), special)
         } else {
-            let (pieces, special) = Pieces::parse(bytes.clone())?;
+            let (pieces, special) = Pieces::parse(bytes.clone(), file_name == labels::PIECES_FILE)?;
             (Model::Pieces(Box::new(pieces)), special)
         };
         let digest = format!("{:x}", Sha256::digest(&bytes));
@@ -101,7 +123,12 @@ impl Tokenizer {
         self.0.special.vocab_size
     }
 
-    /// The id that ends a text.
+    /// Whether this is a vocabulary for speech, whose id 0 is the blank.
+    pub fn has_blank(&self) -> bool {
+        self.0.special.has_blank
+    }
+
+    /// The id that ends a text. Speech has none, and gives its blank.
     pub fn eos_id(&self) -> u32 {
         self.0.special.eos
     }
@@ -129,9 +156,17 @@ impl Tokenizer {
     /// id past the vocabulary reads as unknown.
     pub fn decode(&self, ids: &[u32]) -> String {
         match &self.0.model {
+            Model::Pieces(pieces) if self.has_blank() => {
+                pieces.decode(&ids.iter().filter_map(|id| id.checked_sub(1)).collect::<Vec<_>>())
+            }
             Model::Pieces(pieces) => pieces.decode(ids),
             Model::Json(json) => json.decode(ids, &self.0.special),
         }
+    }
+
+    /// Starts to decode ids that come one at a time.
+    pub fn stream(&self) -> TextStream {
+        TextStream::new(self.clone())
     }
 
     /// Makes an encoder. Keep one for each thread: it gets faster as it learns the text's words.
@@ -166,13 +201,14 @@ impl Encoder {
     /// Appends the ids of `text`, with no EOS.
     pub fn encode(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
         self.unknown.clear();
+        let start = ids.len();
         if let Model::Pieces(pieces) = &self.tokenizer.0.model
             && let Some(model) = pieces.unigram()
         {
             model.encode(text, &mut self.unigram, ids, &mut self.unknown);
+            self.make_room_for_blank(&mut ids[start..]);
             return Ok(());
         }
-        let start = ids.len();
         self.encode_by_library(text, ids)?;
         let Some(unknown) = self.tokenizer.unknown_id().filter(|id| ids[start..].contains(id))
         else {
@@ -196,11 +232,19 @@ impl Encoder {
         &self.unknown
     }
 
+    fn make_room_for_blank(&self, ids: &mut [u32]) {
+        if self.tokenizer.has_blank() && matches!(self.tokenizer.0.model, Model::Pieces(_)) {
+            ids.iter_mut().for_each(|id| *id += 1);
+        }
+    }
+
     fn encode_by_library(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
+        let start = ids.len();
         let result = match &self.tokenizer.0.model {
             Model::Pieces(pieces) => pieces.encode_by_library(text, ids),
             Model::Json(json) => json.encode(text, &mut self.tokens, ids),
         };
+        self.make_room_for_blank(&mut ids[start..]);
         result.map_err(|reason| {
             Error::new(format!("{} cannot encode the text: {reason}", self.tokenizer.0.file_name))
                 .with_hint("use a tokenizer that has an unknown token or can spell any byte")

@@ -84,7 +84,6 @@ impl Piece {
 
 pub(super) struct Pieces {
     proto: Proto,
-    /// How many sentinels lie above the pieces.
     added: u32,
     unknown: u32,
     /// The id of each byte, if unknown characters are spelled in bytes.
@@ -97,7 +96,8 @@ pub(super) struct Pieces {
 }
 
 impl Pieces {
-    pub(super) fn parse(bytes: Bytes) -> Result<(Self, Special)> {
+    /// The ids in the result are the model's own, or with `has_blank` each one higher.
+    pub(super) fn parse(bytes: Bytes, has_blank: bool) -> Result<(Self, Special)> {
         let broken = |reason: &dyn std::fmt::Display| damaged("a SentencePiece model", reason);
         let proto = Proto::decode(bytes.clone()).map_err(|error| broken(&error))?;
         let with_ids = || proto.pieces.iter().zip(0u32..);
@@ -112,7 +112,8 @@ impl Pieces {
             return Err(broken(&"it ends before its settings"));
         }
         let eos = with_ids().find(|(piece, _)| piece.text == proto.trainer.eos_piece());
-        let (_, eos) = eos.ok_or_else(|| {
+        let eos = if has_blank { Some(0) } else { eos.map(|(_, id)| id) };
+        let eos = eos.ok_or_else(|| {
             Error::new("the tokenizer has no piece that ends a text")
                 .with_hint("train it with an EOS piece, as with --eos_id=1")
         })?;
@@ -133,7 +134,8 @@ impl Pieces {
         let mut sentinels: Vec<u32> =
             (0..).map_while(|index| named.get(&*format!("{index}>")).copied()).collect();
         let count = proto.pieces.len() as u32;
-        let added = if sentinels.is_empty() { SENTINELS } else { 0 };
+        sentinels.retain(|_| !has_blank);
+        let added = if sentinels.is_empty() && !has_blank { SENTINELS } else { 0 };
         sentinels.extend((count..count + added).rev());
 
         let protected = find(Kind::UserDefined).map(|(piece, _)| &*piece.text);
@@ -159,8 +161,25 @@ impl Pieces {
                 .transpose()
                 .map_err(|error| broken(&error))?,
         };
-        let (vocab_size, pads_with_zero) = (count + added, pieces.proto.pieces[0].text == "<pad>");
-        Ok((pieces, Special { vocab_size, eos, unknown: Some(unknown), sentinels, pads_with_zero }))
+        let special = Special {
+            vocab_size: count + added + u32::from(has_blank),
+            eos,
+            unknown: Some(unknown + u32::from(has_blank)),
+            sentinels,
+            pads_with_zero: !has_blank && pieces.proto.pieces[0].text == "<pad>",
+            has_blank,
+        };
+        Ok((pieces, special))
+    }
+
+    /// How many sentinels lie above the pieces.
+    pub(super) fn added(&self) -> u32 {
+        self.added
+    }
+
+    /// The text of a piece.
+    pub(super) fn name(&self, id: u32) -> Option<&str> {
+        self.proto.pieces.get(id as usize).map(|piece| &*piece.text)
     }
 
     /// Our own encoder, if the model is of its type.

@@ -44,7 +44,7 @@ fn unknown_characters_are_those_of_the_last_text() {
     }
     let spelled: String = ('!'..='~').filter(|&c| !"<\\^`{}~".contains(c)).collect();
     encoder.encode(&spelled, &mut ids).unwrap();
-    assert_eq!(encoder.unknown(), []);
+    assert!(encoder.unknown().is_empty());
     assert_eq!(tokenizer.decode(&encode(&tokenizer, &spelled)), spelled);
 }
 
@@ -62,6 +62,58 @@ fn gpt2_spells_its_special_token_as_text() {
     assert_eq!(encode(&gpt2, "Hello world!"), [15496, 995, 0]);
     assert_eq!(encode(&gpt2, "<|endoftext|>"), [27, 91, 437, 1659, 5239, 91, 29]);
     assert_eq!(gpt2.decode(&[15496, 60_000, 995, 0, 50_256]), "Hello world!");
+}
+
+#[test]
+fn streamed_text_adds_up_to_the_whole_and_never_splits_a_character() {
+    let bytes = from_fixture("variants/bytes.model").unwrap();
+    let mut random = crate::random::Random::new(3);
+    for tokenizer in [from_hub("distilbert/distilgpt2"), from_hub("google-t5/t5-small"), bytes] {
+        let streamed = |ids: &[u32]| {
+            let mut stream = tokenizer.stream();
+            (ids.iter().map(|&id| stream.push(id)).collect::<String>(), stream.finish())
+        };
+        let ids = encode(&tokenizer, &"A caf\u{e9}  in 東京 \u{1f99c}\n is open. ".repeat(4));
+        assert_eq!(streamed(&ids), (tokenizer.decode(&ids), String::new()));
+        // The low ids are bytes and special tokens.
+        for most in [4, 260, tokenizer.vocab_size() as usize + 9].repeat(20) {
+            let ids: Vec<_> = (0..60).map(|_| random.below(most) as u32).collect();
+            let (early, late) = streamed(&ids);
+            assert_eq!(early + &late, tokenizer.decode(&ids), "{ids:?}");
+        }
+    }
+}
+
+#[test]
+fn characters_count_from_two_and_keep_their_spaces() {
+    let made = Tokenizer::of_characters(&" '<>abklnz\u{e9}日".chars().collect()).unwrap();
+    let tokenizer = Tokenizer::from_file(made.file().0, made.file().1.clone()).unwrap();
+    assert!(tokenizer.has_blank());
+    assert_eq!(
+        (tokenizer.vocab_size(), tokenizer.eos_id(), tokenizer.unknown_id()),
+        (14, 0, Some(1))
+    );
+    let (mut encoder, mut ids) = (tokenizer.encoder(), Vec::new());
+    encoder.encode(" a  日??", &mut ids).unwrap();
+    assert_eq!((&ids[..], encoder.unknown()), (&[2, 6, 2, 2, 13, 1, 1][..], &['?', '?'][..]));
+    assert_eq!(tokenizer.decode(&[0, 6, 0, 2, 2, 3, 12]), "a  '\u{e9}");
+    assert_eq!(tokenizer.decode(&encode(&tokenizer, "<blank>")), "<blank>");
+    assert!(encode(&tokenizer, "").is_empty());
+}
+
+#[test]
+fn pieces_for_speech_leave_id_zero_to_the_blank() {
+    let plain = from_fixture("spiece.model").unwrap();
+    let made = Tokenizer::of_pieces(plain.file().1.clone()).unwrap();
+    let tokenizer = Tokenizer::from_file(made.file().0, made.file().1.clone()).unwrap();
+    assert_eq!(
+        (tokenizer.vocab_size(), tokenizer.unknown_id()),
+        (plain.vocab_size() - 99, Some(3))
+    );
+    let shifted: Vec<_> = encode(&plain, "the mill {").iter().map(|id| id + 1).collect();
+    assert_eq!(encode(&tokenizer, "the mill {"), shifted);
+    let ids = [vec![0], encode(&tokenizer, "the mill"), vec![0]].concat();
+    assert_eq!(tokenizer.decode(&ids), "the mill");
 }
 
 #[test]
