@@ -3,6 +3,7 @@
 use super::assert_close;
 use super::tiny::{PACKED, Rows, TARGETS, Tiny, UNPACKED, assert_all_close, run};
 use crate::eval::program::{Decoding, Scoring};
+use crate::models::NO_TOKEN;
 use crate::optim::Optimizer;
 use crate::placement::Layout;
 use crate::train::step::Step;
@@ -67,7 +68,8 @@ fn cached_greedy_decoding_matches_on_a_mesh() {
         let tokens = run(&scoring.trace(), &tiny.arguments(&step, PACKED))[1].to_vec::<i32>();
         for (slot, tokens) in tokens.chunks(length).enumerate() {
             let mut expected = if slot < 4 { tiny.ids("greedy", slot) } else { Vec::new() };
-            expected.resize(length, 1);
+            expected.retain(|&id| id != 1);
+            expected.resize(length, NO_TOKEN);
             assert_eq!(tokens, expected, "{version}, slot {slot}");
         }
     }

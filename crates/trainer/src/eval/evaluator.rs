@@ -15,13 +15,20 @@ use crate::nn::Parameter;
 use crate::placement::Devices;
 use crate::runtime::{Arg, DeviceArray};
 
-/// One split, ready to be scored any number of times. Its program compiles on first use.
+/// One split, ready to be scored any number of times. Its programs compile on first use.
 pub(crate) struct Evaluator {
     cache: Cache,
     split: String,
     tokenizer: Tokenizer,
-    features: Vec<Feature>,
     batch_size: usize,
+    buckets: Vec<Bucket>,
+    /// Whether the rows are a language model's, which is scored by its perplexity.
+    has_perplexity: bool,
+}
+
+/// How the rows of one length are scored.
+struct Bucket {
+    features: Vec<Feature>,
     decoding: Option<Decoding>,
     program: Program,
 }
@@ -46,24 +53,32 @@ impl Evaluator {
         always_decode: bool,
     ) -> Result<Self> {
         let (model, layout) = (pretrained.model.as_ref(), devices.layout);
-        let lengths = Lengths::of(&Dataset::new(cache.clone())?);
-        let features = model.features(lengths)?;
-        let batch_size = layout.batch_size(batch_size, 1, lengths.longest())?;
-        let decoding = (always_decode || !cache.metrics().is_empty()).then(|| {
-            let slots = most_examples_in_a_row(cache, split)?;
-            Ok(Decoding { slots, length: lengths.targets, end_id: pretrained.tokenizer.eos_id() })
-        });
-        let decoding = decoding.transpose()?;
-        let scoring =
-            Scoring { model, parameters, features: &features, layout, batch_size, decoding };
+        let dataset = Dataset::new(cache.clone())?;
+        let batch_size = layout.batch_size(batch_size, 1, Lengths::of(&dataset).longest())?;
+        let decodes = always_decode || !cache.metrics().is_empty();
+        let slots = decodes.then(|| most_examples_in_a_row(cache, split)).transpose()?;
+        let end_id = pretrained.tokenizer.eos_id();
+        let prepare = |lengths: Lengths| {
+            let features = model.features(lengths)?;
+            let decoding = slots.map(|slots| {
+                model.longest_prediction(lengths).map(|length| Decoding { slots, length, end_id })
+            });
+            let decoding = decoding.transpose()?;
+            let scoring =
+                Scoring { model, parameters, features: &features, layout, batch_size, decoding };
+            Ok(Bucket { program: scoring.trace(), features, decoding })
+        };
         Ok(Self {
-            program: scoring.trace(),
+            buckets: dataset
+                .buckets()
+                .into_iter()
+                .map(|l| prepare(l.into()))
+                .collect::<Result<_>>()?,
             cache: cache.clone(),
             split: split.into(),
             tokenizer: pretrained.tokenizer.clone(),
-            features,
             batch_size,
-            decoding,
+            has_perplexity: dataset.lengths().inputs.is_none(),
         })
     }
 
@@ -75,7 +90,7 @@ impl Evaluator {
         sink: &dyn Sink,
         stop: &dyn Fn() -> bool,
     ) -> Result<Option<Evaluation>> {
-        let compiled = devices.compile(self.program.clone())?;
+        let mut compiled = vec![None; self.buckets.len()];
         let split = self.cache.split(&self.split)?;
         let label = format!("{} {}", self.cache.name(), self.split);
         let bar = sink.bar(&label, Unit::Count, Some(split.examples()));
@@ -93,7 +108,12 @@ impl Evaluator {
                 return Ok(None);
             }
             let batch = batch?;
-            let features = devices.upload_batch(&batch, &self.features, self.batch_size)?;
+            let bucket = &self.buckets[batch.bucket()];
+            let compiled = match &mut compiled[batch.bucket()] {
+                Some(compiled) => compiled,
+                empty => empty.insert(devices.compile(bucket.program.clone())?),
+            };
+            let features = devices.upload_batch(&batch, &bucket.features, self.batch_size)?;
             let results = compiled.run(weights.iter().chain(&features).map(Arg::Keep))?;
             running.replace((batch, features, results)).map_or(Ok(()), &mut record)?;
         }
@@ -106,12 +126,14 @@ impl Evaluator {
         }
         tally.answers.sort_by_key(|(prediction, _)| prediction.index);
         let (predictions, answers): (Vec<_>, Vec<_>) = tally.answers.into_iter().unzip();
+        let mut metrics = metrics::score(self.cache.metrics(), self.cache.labels(), &answers)?;
+        metrics.extend(self.has_perplexity.then(|| ("perplexity".into(), loss.exp())));
         Ok(Some(Evaluation {
             task: self.cache.name().into(),
             split: self.split.clone(),
             examples: split.examples(),
             loss,
-            metrics: metrics::score(self.cache.metrics(), self.cache.labels(), &answers)?,
+            metrics,
             predictions,
         }))
     }
@@ -120,10 +142,11 @@ impl Evaluator {
         let sums = results[0].to_host()?.to_vec::<f32>();
         tally.loss += f64::from(sums[0]);
         tally.weight += f64::from(sums[1]);
-        let Some(Decoding { slots, length, end_id }) = self.decoding else { return Ok(()) };
+        let decoding = self.buckets[batch.bucket()].decoding;
+        let Some(Decoding { slots, length, .. }) = decoding else { return Ok(()) };
 
         let text = |ids: &mut dyn Iterator<Item = &i32>| {
-            let ids: Vec<_> = ids.map(|&id| id as u32).take_while(|&id| id != end_id).collect();
+            let ids: Vec<_> = ids.map_while(|&id| u32::try_from(id).ok()).collect();
             self.tokenizer.decode(&ids)
         };
         let written = results[1].to_host()?.to_vec::<i32>();

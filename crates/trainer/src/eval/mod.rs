@@ -12,6 +12,7 @@ use tpuft_pipeline::progress::Sink;
 use tpuft_pipeline::store::hub::ModelFiles;
 
 pub(crate) use self::evaluator::Evaluator;
+use crate::checkpoint::Score;
 use crate::mesh::Mesh;
 use crate::models::Pretrained;
 use crate::nn::Precision;
@@ -70,6 +71,15 @@ pub struct Prediction {
 
 fn as_map<S: Serializer>(pairs: &[(String, f64)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
+}
+
+impl Evaluation {
+    /// The main metric, if the task has one.
+    pub(crate) fn score(&self) -> Option<Score> {
+        let (metric, value) = self.metrics.first()?.clone();
+        let higher_is_better = !["perplexity", "wer", "cer"].contains(&metric.as_str());
+        Some(Score { metric, value, higher_is_better })
+    }
 }
 
 impl std::fmt::Display for Evaluation {

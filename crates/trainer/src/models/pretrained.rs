@@ -10,63 +10,130 @@ use tpuft_pipeline::store::hub::ModelFiles;
 use tpuft_pipeline::tokenize::Tokenizer;
 use tpuft_pipeline::{Error, Result};
 
-use super::{Model, from_config};
+use super::lora::Lora;
+use super::weights::{self, PIN, Pin, Weights};
+use super::{CONFIG, Model, from_config, preset};
 use crate::array::HostArray;
-use crate::checkpoint::{Checkpoint, RUN_MARKER, Tensors};
+use crate::checkpoint::Checkpoint;
 use crate::nn::Parameter;
-
-const CONFIG: &str = "config.json";
 
 pub(crate) struct Pretrained {
     pub model: Box<dyn Model>,
     pub tokenizer: Tokenizer,
     config: Bytes,
-    weights: Tensors,
+    weights: Weights,
+    /// Whether `model` declares the adapters that `weights` has.
+    trains_adapters: bool,
 }
 
-/// The model of a hub id or folder, from its configuration alone.
+/// How a new run starts from its model.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Fresh {
+    /// Decides the values of whatever starts at random.
+    pub seed: u64,
+    /// Takes only the configuration and the tokenizer, and draws the weights.
+    pub from_scratch: bool,
+    /// Trains adapters of this rank, and leaves the weights as they are.
+    pub lora_rank: Option<usize>,
+}
+
+/// The model of a hub id, folder or preset, from its configuration alone.
 pub(crate) fn architecture(spec: &str, sink: Arc<dyn Sink>) -> Result<Box<dyn Model>> {
-    let config = ModelFiles::locate(spec, sink)?.get(CONFIG)?;
+    let files = ModelFiles::locate(spec, sink)?;
+    if let Some(config) = preset(files.name(), None) {
+        return from_config(&config?, None);
+    }
+    let config = files.get(CONFIG)?;
     from_config(&config.read()?, None).map_err(|error| error.at(config))
 }
 
+/// `model`, with adapters of `rank` if there is one.
+pub(crate) fn with_lora(model: Box<dyn Model>, rank: Option<usize>) -> Result<Box<dyn Model>> {
+    let Some(rank) = rank else { return Ok(model) };
+    Ok(Box::new(Lora::new(model, rank)?))
+}
+
 impl Pretrained {
-    /// Opens a hub model, a folder of weights, a run folder or one of its checkpoints, and makes
-    /// sure that the ids in `dataset` mean to it what they meant to its tokenizer.
+    /// Opens a hub model, a folder of weights, a run folder or one of its checkpoints, with its own
+    /// tokenizer. A LoRA run's adapters are merged into their base.
+    pub(crate) fn load(spec: &str, sink: &Arc<dyn Sink>) -> Result<Self> {
+        let files = ModelFiles::locate(spec, sink.clone())?;
+        if preset(files.name(), None).is_some() {
+            return Err(Error::usage(format!("{spec} is a preset, which has no weights"))
+                .with_hint("train it, and pass the run folder as --model"));
+        }
+        let (files, checkpoint) = weights::find(&files, sink)?;
+        sink.note(&format!("weights: {}", origin(&files, checkpoint.as_ref())));
+        Self::assemble(&files, None, || Weights::open(&files, checkpoint.as_ref()), sink.as_ref())
+    }
+
+    /// The same, or a preset, having made sure that the ids in `dataset` mean to it what they
+    /// meant to the cache's tokenizer.
     pub(crate) fn open(
         files: &ModelFiles,
         dataset: &Dataset,
         sink: &Arc<dyn Sink>,
     ) -> Result<Self> {
-        let folder = Location::parse(files.name())?;
-        let (files, checkpoint) = match Checkpoint::open(&folder)? {
-            Some(checkpoint) => {
-                let run = files.name().rsplitn(3, '/').last().unwrap_or_default();
-                (ModelFiles::locate(run, sink.clone())?, Some(checkpoint))
-            }
-            None => (files.clone(), Checkpoint::latest(&folder, sink.as_ref())?),
-        };
-        match &checkpoint {
-            Some(checkpoint) => sink.note(&format!("weights: {}", checkpoint.location())),
-            None if folder.join(RUN_MARKER).try_open()?.is_some() => {
-                return Err(Error::new(format!("the run {folder} has no checkpoint yet"))
-                    .with_hint("let it train until its first save, or stop it with Ctrl-C"));
-            }
-            None => sink.note(&format!("weights: {}", files.name())),
-        }
-        Self::with_checkpoint(&files, checkpoint.as_ref(), dataset, sink.as_ref())
+        Self::start(files, dataset, Fresh::default(), sink)
     }
 
-    /// The same, with the weights of `checkpoint` if there is one.
+    /// The same, for a new run.
+    pub(crate) fn start(
+        files: &ModelFiles,
+        dataset: &Dataset,
+        Fresh { seed, from_scratch, lora_rank }: Fresh,
+        sink: &Arc<dyn Sink>,
+    ) -> Result<Self> {
+        let (preset, random) = (preset(files.name(), Some(dataset)), Weights::Random { seed });
+        if from_scratch || preset.is_some() {
+            if lora_rank.is_some() {
+                return Err(Error::usage("LoRA adapts trained weights, and these would be random")
+                    .with_hint("leave out --lora-rank, or start from a trained model"));
+            }
+            sink.note(&format!("weights: random, from seed {seed}"));
+            let Some(config) = preset.transpose()? else {
+                return Self::assemble(files, Some(dataset), || Ok(random), sink.as_ref());
+            };
+            let (mut model, tokenizer) = (from_config(&config, None)?, dataset.tokenizer()?);
+            model.adapt(dataset)?;
+            let config = config.into();
+            return Ok(Self { model, tokenizer, config, weights: random, trains_adapters: false });
+        }
+
+        let (files, checkpoint) = weights::find(files, sink)?;
+        let base = origin(&files, checkpoint.as_ref());
+        sink.note(&format!("weights: {base}"));
+        let open = || Weights::open(&files, checkpoint.as_ref());
+        let whole = Self::assemble(&files, Some(dataset), open, sink.as_ref())?;
+        let Some(rank) = lora_rank else { return Ok(whole) };
+        let pin = Pin { rank, base, xxh3: whole.weights.digest(whole.model.as_ref())? };
+        let weights = Weights::Adapted { base: whole.weights.into(), adapters: random.into(), pin };
+        Self { weights, ..whole }.training_adapters()
+    }
+
+    /// A run's model as it trains, with the weights of `checkpoint` if there is one.
     pub(crate) fn with_checkpoint(
         files: &ModelFiles,
         checkpoint: Option<&Checkpoint>,
         dataset: &Dataset,
         sink: &dyn Sink,
     ) -> Result<Self> {
+        let open = || Weights::open(files, checkpoint);
+        Self::assemble(files, Some(dataset), open, sink)?.training_adapters()
+    }
+
+    fn assemble(
+        files: &ModelFiles,
+        dataset: Option<&Dataset>,
+        weights: impl FnOnce() -> Result<Weights>,
+        sink: &dyn Sink,
+    ) -> Result<Self> {
         let place = files.get(CONFIG)?;
         let config = place.read()?;
-        let tokenizer = shared_tokenizer(files, dataset, sink)?;
+        let tokenizer = match dataset {
+            Some(dataset) => shared_tokenizer(files, dataset, sink)?,
+            None => Tokenizer::load(files)?,
+        };
         // Whatever the configuration alone can rule out is ruled out before a large download.
         let embeddings = from_config(&config, None).map_err(|error| error.at(&place))?.vocab_size();
         if tokenizer.vocab_size() as usize > embeddings {
@@ -76,52 +143,67 @@ impl Pretrained {
             ))
             .with_hint("use the tokenizer that the model was trained with"));
         }
-        let weights = match checkpoint {
-            Some(checkpoint) => checkpoint.parameters(),
-            None => Tensors::from_hugging_face(files)?,
-        };
-        let model = from_config(&config, Some(&weights))?;
-        let pretrained = Self { model, tokenizer, config, weights };
-        pretrained.check_weights(files.name(), sink)?;
-        Ok(pretrained)
+        let weights = weights()?;
+        let mut model = from_config(&config, weights.tensors())?;
+        dataset.map_or(Ok(()), |dataset| model.adapt(dataset))?;
+        weights.check(model.as_ref(), files.name(), sink)?;
+        Ok(Self { model, tokenizer, config, weights, trains_adapters: false })
+    }
+
+    fn training_adapters(self) -> Result<Self> {
+        let Weights::Adapted { pin, .. } = &self.weights else { return Ok(self) };
+        Ok(Self { model: with_lora(self.model, Some(pin.rank))?, trains_adapters: true, ..self })
+    }
+
+    /// The base, the adapters and their pin, if adapters are what trains.
+    fn adapted(&self) -> Option<(&Weights, &Weights, &Pin)> {
+        match &self.weights {
+            Weights::Adapted { base, adapters, pin } if self.trains_adapters => {
+                Some((base, adapters, pin))
+            }
+            _ => None,
+        }
+    }
+
+    /// The rank of the adapters that train.
+    pub(crate) fn lora_rank(&self) -> Option<usize> {
+        self.adapted().map(|(.., pin)| pin.rank)
+    }
+
+    /// Its `config.json`.
+    pub(crate) fn config(&self) -> &Bytes {
+        &self.config
     }
 
     /// One parameter's values.
     pub(crate) fn weight(&self, parameter: &Parameter) -> Result<HostArray> {
-        self.weights.read(self.stored_name(&parameter.name), &parameter.shape())
+        let weights = match self.adapted() {
+            Some((base, ..)) if self.model.is_frozen(&parameter.name) => base,
+            Some((_, adapters, _)) => adapters,
+            None => &self.weights,
+        };
+        weights.read(self.model.as_ref(), parameter)
     }
 
-    /// Puts the configuration and the tokenizer in a run folder, which makes it a model folder.
+    /// Puts all but the checkpoints in a run folder, which makes it a model folder.
     pub(crate) fn describe_in(&self, folder: &Location) -> Result<()> {
         let (tokenizer_name, tokenizer) = self.tokenizer.file();
         folder.join(tokenizer_name).put(tokenizer)?;
+        match self.adapted() {
+            Some((.., pin)) => {
+                folder.join(PIN).put(&serde_json::to_vec_pretty(pin).expect("it is plain data"))?;
+            }
+            // An earlier start in this folder may have died before its first checkpoint.
+            None if folder.join(PIN).try_open()?.is_some() => folder.join(PIN).delete()?,
+            None => {}
+        }
         folder.join(CONFIG).put(&self.config)
     }
+}
 
-    fn stored_name<'a>(&self, name: &'a str) -> &'a str {
-        let mut names = [name].into_iter().chain(self.model.aliases(name).iter().copied());
-        names.find(|name| self.weights.dims(name).is_some()).unwrap_or(name)
-    }
-
-    /// Fails on a tensor that is missing or of another size, and warns of those left unused.
-    fn check_weights(&self, model_name: &str, sink: &dyn Sink) -> Result<()> {
-        let parameters = self.model.parameters();
-        for parameter in &parameters {
-            if self.weights.dims(self.stored_name(&parameter.name)) != Some(&parameter.dims) {
-                self.weight(parameter)?;
-            }
-        }
-        let declared = |name: &str| parameters.iter().any(|parameter| parameter.name == name);
-        let unused = self.weights.names().filter(|n| !declared(n) && !self.model.is_redundant(n));
-        if let [first, rest @ ..] = &unused.collect::<Vec<_>>()[..] {
-            sink.warn(&format!(
-                "{model_name} has {} tensors that its {CONFIG} has no place for, such as {first}; \
-                 they are left out",
-                rest.len() + 1
-            ));
-        }
-        Ok(())
-    }
+/// The name under which `--model` finds exactly these weights.
+fn origin(files: &ModelFiles, checkpoint: Option<&Checkpoint>) -> String {
+    checkpoint.map_or(files.name().into(), |checkpoint| checkpoint.location().to_string())
 }
 
 /// The cache's tokenizer, unless the model has another.

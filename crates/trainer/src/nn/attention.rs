@@ -15,6 +15,54 @@ pub(crate) struct KeysAndValues<'g> {
     pub values: Tensor<'g>,
 }
 
+/// Keys and then values, as decoding keeps them: `[rows, heads, length, head width]`. In that
+/// order a product reads them in place, where it would otherwise transpose them for every token.
+#[derive(Clone, Copy)]
+pub(crate) struct Cached<'g>(pub [Tensor<'g>; 2]);
+
+impl<'g> Cached<'g> {
+    /// Puts one token's keys and values at `place` in the two tensors of `cache`.
+    pub(crate) fn write(
+        cache: &mut [Tensor<'g>],
+        place: Tensor<'g>,
+        new: KeysAndValues<'g>,
+    ) -> Self {
+        cache[0] = cache[0].with_index(2, place, new.keys.squeeze(1));
+        cache[1] = cache[1].with_index(2, place, new.values.squeeze(1));
+        Self([cache[0], cache[1]])
+    }
+}
+
+impl<'g> From<KeysAndValues<'g>> for Cached<'g> {
+    fn from(KeysAndValues { keys, values }: KeysAndValues<'g>) -> Self {
+        Self([keys, values].map(|part| part.transpose(&[0, 2, 1, 3])))
+    }
+}
+
+/// Keys and values in either order of axes.
+pub(crate) trait Attended<'g> {
+    /// A letter for each axis.
+    const AXES: &'static str;
+
+    fn parts(self) -> [Tensor<'g>; 2];
+}
+
+impl<'g> Attended<'g> for KeysAndValues<'g> {
+    const AXES: &'static str = "bkhd";
+
+    fn parts(self) -> [Tensor<'g>; 2] {
+        [self.keys, self.values]
+    }
+}
+
+impl<'g> Attended<'g> for Cached<'g> {
+    const AXES: &'static str = "bhkd";
+
+    fn parts(self) -> [Tensor<'g>; 2] {
+        self.0
+    }
+}
+
 /// Whether each query is in the same example as each key: `[rows, queries, keys]`, from the
 /// segment ids of both.
 pub(crate) fn same_segment<'g>(queries: Tensor<'g>, keys: Tensor<'g>) -> Tensor<'g> {
@@ -31,21 +79,21 @@ pub(crate) fn causal(mask: Tensor) -> Tensor {
 ///
 /// `queries` and the result are `[rows, queries, heads, head width]`, `bias` is `f32`
 /// `[heads, queries, keys]`, and `mask` is `[rows, queries, keys]`.
-pub(crate) fn attend<'g>(
+pub(crate) fn attend<'g, M: Attended<'g>>(
     scope: &Scope<'g>,
     queries: Tensor<'g>,
-    memory: KeysAndValues<'g>,
+    memory: M,
     bias: Option<Tensor<'g>>,
     mask: Tensor<'g>,
 ) -> Tensor<'g> {
-    let dtype = queries.dtype();
-    let scores = queries.einsum("bqhd,bkhd->bhqk", memory.keys).cast(DType::F32);
+    let (dtype, [keys, values]) = (queries.dtype(), memory.parts());
+    let scores = queries.einsum(&format!("bqhd,{}->bhqk", M::AXES), keys).cast(DType::F32);
     let scores = mask.unsqueeze(1).select(bias.map_or(scores, |bias| scores + bias), HIDDEN);
     let weights = exp_as(dtype, scores - scores.max(3).stop_gradient().unsqueeze(3));
     // Dividing the small result, and not the weights, saves a pass over them in each direction.
     let scale = (weights.cast(DType::F32).sum(&[3]) * scope.keep_rate()).unsqueeze(3);
     let weights = scope.drop_unscaled("weights", weights);
-    let total = weights.einsum("bhqk,bkhd->bhqd", memory.values);
+    let total = weights.einsum(&format!("bhqk,{}->bhqd", M::AXES), values);
     (total.cast(DType::F32) / scale).cast(dtype).transpose(&[0, 2, 1, 3])
 }
 

@@ -4,9 +4,40 @@ use super::Scope;
 use crate::array::DType;
 use crate::graph::Tensor;
 
-/// Multiplies `[rows, length, in]` by a weight stored as `[out, in]`, with no bias.
+/// The names of a dense layer's low-rank adapters, `[rank, in]` and `[out, rank]`, as in PEFT.
+pub(crate) const ADAPTERS: [&str; 2] = ["lora_A.weight", "lora_B.weight"];
+
+/// How a dense layer's weight is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Orientation {
+    OutIn,
+    InOut,
+}
+
+/// A [`dense`] layer whose weight is `[out, in]`, as most are.
 pub(crate) fn linear<'g>(scope: &Scope<'g>, x: Tensor<'g>) -> Tensor<'g> {
-    x.einsum("bli,oi->blo", scope.weight().cast(x.dtype()))
+    dense(scope, Orientation::OutIn, x)
+}
+
+/// Multiplies the last axis by `weight`, and adds the `bias` and the adapters that are declared.
+pub(crate) fn dense<'g>(scope: &Scope<'g>, way: Orientation, x: Tensor<'g>) -> Tensor<'g> {
+    let times = |x: Tensor<'g>, way, weight: Tensor<'g>| {
+        let (outer, own) =
+            (&"abcde"[..x.rank() - 1], if way == Orientation::OutIn { "oi" } else { "io" });
+        x.einsum(&format!("{outer}i,{own}->{outer}o"), weight.cast(x.dtype()))
+    };
+    let mut y = times(x, way, scope.weight());
+    if let [Some(a), Some(b)] = ADAPTERS.map(|name| scope.optional(name)) {
+        y = y + times(times(x, Orientation::OutIn, a), Orientation::OutIn, b);
+    }
+    scope.optional("bias").map_or(y, |bias| y + bias.cast(y.dtype()))
+}
+
+/// Gives the last axis a mean of 0 and a variance of 1, and then applies `weight` and `bias`.
+pub(crate) fn layer_norm<'g>(scope: &Scope<'g>, x: Tensor<'g>, epsilon: f64) -> Tensor<'g> {
+    let (wide, last) = (x.cast(DType::F32), x.rank() - 1);
+    let centred = wide - wide.mean(last).unsqueeze(last);
+    (rms_norm(scope, centred, epsilon) + scope.parameter("bias")).cast(x.dtype())
 }
 
 /// Scales the last axis to unit root mean square, and then by a weight.

@@ -1,13 +1,17 @@
 //! The layers that models are written from.
 
 mod attention;
+mod init;
 mod layers;
 mod loss;
 mod random;
 mod scope;
 
-pub(crate) use attention::{KeysAndValues, attend, causal, same_segment};
-pub(crate) use layers::{Activation, embed, linear, rms_norm};
+pub(crate) use attention::{Attended, Cached, KeysAndValues, attend, causal, same_segment};
+pub(crate) use init::Init;
+pub(crate) use layers::{
+    ADAPTERS, Activation, Orientation, dense, embed, layer_norm, linear, rms_norm,
+};
 pub(crate) use loss::{Loss, cross_entropy};
 pub(crate) use random::{Keys, row_keys};
 pub(crate) use scope::{Dropout, Mode, Parameter, Scope};

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::Keys;
 use crate::array::{DType, Shape};
 use crate::choice::choice;
-use crate::graph::Tensor;
+use crate::graph::{ProgramBuilder, Tensor};
 use crate::mesh::Sharding;
 
 choice! {
@@ -76,14 +76,33 @@ impl<'g> Scope<'g> {
         Self { parameters: Rc::new(parameters), path: String::new(), mode }
     }
 
+    /// Adds `parameters` as a program's next arguments, for a model that is used and not trained.
+    pub(crate) fn for_inference(
+        program: &mut ProgramBuilder<'g>,
+        parameters: &[Parameter],
+        precision: Precision,
+    ) -> Self {
+        let declare =
+            |p: &Parameter| (p.name.clone(), program.argument(p.shape(), p.sharding.clone()));
+        let mode = Mode { precision, remat: Remat::None, dropout: None };
+        Self::new(parameters.iter().map(declare).collect(), mode)
+    }
+
     pub(crate) fn at(&self, name: impl Display) -> Self {
         Self { path: format!("{}{name}.", self.path), ..self.clone() }
     }
 
-    /// The `f32` parameter named `weight` here.
+    /// The `f32` parameter of this name here, if the model declares one.
+    pub(crate) fn optional(&self, name: &str) -> Option<Tensor<'g>> {
+        self.parameters.get(&format!("{}{name}", self.path)).copied()
+    }
+
+    pub(crate) fn parameter(&self, name: &str) -> Tensor<'g> {
+        self.optional(name).unwrap_or_else(|| panic!("`{}{name}` was not declared", self.path))
+    }
+
     pub(crate) fn weight(&self) -> Tensor<'g> {
-        let name = format!("{}weight", self.path);
-        *self.parameters.get(&name).unwrap_or_else(|| panic!("`{name}` was not declared"))
+        self.parameter("weight")
     }
 
     /// The type of activations.

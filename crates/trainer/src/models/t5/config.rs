@@ -7,7 +7,8 @@ use crate::array::{DType, Shape};
 use crate::checkpoint::Tensors;
 use crate::mesh::Axis::{Fsdp, Model};
 use crate::mesh::Sharding;
-use crate::nn::{Activation, Parameter};
+use crate::models::check_sizes;
+use crate::nn::{Activation, Init, Parameter};
 
 pub(super) const EMBEDDING: &str = "shared.weight";
 /// A file keeps one of the names of a shared tensor, and not always the first.
@@ -59,9 +60,8 @@ pub(crate) struct T5 {
 
 impl T5 {
     pub(crate) fn new(file: ConfigFile, weights: Option<&Tensors>) -> Result<Self> {
-        let wrong = |message: String| {
-            Error::new(message).with_hint("use the configuration of a T5, Flan-T5 or mT5 model")
-        };
+        const HINT: &str = "use the configuration of a T5, Flan-T5 or mT5 model";
+        let wrong = |message: String| Error::new(message).with_hint(HINT);
         let original = file.model_type == "t5";
         let default = if original { "relu" } else { "gated-gelu" };
         let (activation, gated) = match file.feed_forward_proj.as_deref().unwrap_or(default) {
@@ -97,7 +97,7 @@ impl T5 {
             scaled,
             start_id: file.decoder_start_token_id.unwrap_or(0),
         };
-        for (field, value, range) in [
+        check_sizes([
             ("vocab_size", model.vocab_size, model.start_id as usize + 1..=1 << 24),
             ("d_model", model.d_model, 1..=1 << 18),
             ("d_kv", model.d_kv, 1..=1 << 12),
@@ -111,12 +111,8 @@ impl T5 {
                 model.max_distance,
                 model.buckets / 2 + 1..=1 << 20,
             ),
-        ] {
-            if !range.contains(&value) {
-                let (least, most) = range.into_inner();
-                return Err(wrong(format!("{field} is {value}, but must be {least} to {most}")));
-            }
-        }
+        ])
+        .map_err(|error| error.with_hint(HINT))?;
         Ok(model)
     }
 
@@ -160,6 +156,18 @@ impl T5 {
             add(HEAD.into(), widening(self.vocab_size));
         }
         all
+    }
+
+    /// As in T5X. Scores are not scaled, so the queries start smaller instead.
+    pub(super) fn distribution(&self, parameter: &Parameter) -> Init {
+        let fan_in = match (parameter.name.as_str(), &parameter.dims[..]) {
+            (EMBEDDING, _) => 1,
+            (name, _) if name.ends_with("relative_attention_bias.weight") => self.d_model,
+            (name, _) if name.ends_with(".q.weight") => self.d_model * self.d_kv,
+            (_, &[_, inputs]) => inputs,
+            _ => return Init::Constant(1.0),
+        };
+        Init::Normal((fan_in as f64).sqrt().recip())
     }
 }
 

@@ -1,18 +1,19 @@
 //! T5: an encoder and a decoder of pre-norm blocks, over packed rows.
 
 mod config;
+mod decode;
 mod position;
 
 use tpuft_pipeline::{Error, Result};
 
 pub(super) use self::config::T5;
 use self::position::Reach;
-use super::{Decoder, Feature, Features, Lengths, Model, Pass, Recipe};
+use super::{Decoding, Feature, Features, Lengths, Model, Pass, Recipe, TextModel, text};
 use crate::array::{DType, Shape};
 use crate::graph::Tensor;
 use crate::nn::{
-    KeysAndValues, Loss, Parameter, Scope, attend, causal, cross_entropy, embed, linear, rms_norm,
-    same_segment,
+    Attended, Init, KeysAndValues, Loss, Orientation, Parameter, Scope, attend, causal,
+    cross_entropy, embed, linear, rms_norm, same_segment,
 };
 use crate::optim::Optimizer;
 
@@ -27,8 +28,19 @@ impl Model for T5 {
         self.declare()
     }
 
-    fn aliases(&self, name: &str) -> &'static [&'static str] {
-        if name == config::EMBEDDING { config::EMBEDDING_ALIASES } else { &[] }
+    fn init(&self, parameter: &Parameter) -> Init {
+        self.distribution(parameter)
+    }
+
+    fn aliases(&self, name: &str) -> Vec<String> {
+        let aliases = if name == config::EMBEDDING { config::EMBEDDING_ALIASES } else { &[] };
+        aliases.iter().map(|&alias| alias.into()).collect()
+    }
+
+    fn adaptable(&self, name: &str) -> Option<Orientation> {
+        let layer = name.rsplit('.').nth(1)?;
+        let is_dense = ["q", "k", "v", "o", "wi", "wi_0", "wi_1", "wo"].contains(&layer);
+        is_dense.then_some(Orientation::OutIn)
     }
 
     fn is_redundant(&self, name: &str) -> bool {
@@ -42,9 +54,9 @@ impl Model for T5 {
             Error::usage("T5 needs rows with inputs and targets, and these have targets alone")
                 .with_hint("to train T5 on plain text, use --task span-corruption or prefix-lm")
         })?;
-        let encoder = [INPUTS, INPUT_SEGMENTS].map(|name| Feature { name, length: inputs });
+        let encoder = [INPUTS, INPUT_SEGMENTS].map(|name| Feature::ids(name, inputs));
         let decoder = [TARGETS, TARGET_SEGMENTS, LOSS_WEIGHTS]
-            .map(|name| Feature { name, length: lengths.targets });
+            .map(|name| Feature::ids(name, lengths.targets));
         Ok([&encoder[..], &decoder].concat())
     }
 
@@ -53,7 +65,11 @@ impl Model for T5 {
     }
 
     fn recipe(&self) -> Recipe {
-        Recipe { optimizer: Optimizer::Adafactor, dropout: 0.1, z_loss: 1e-4 }
+        Recipe { dropout: 0.1, z_loss: 1e-4, ..Recipe::new(Optimizer::Adafactor) }
+    }
+
+    fn text(&self) -> Option<&dyn TextModel> {
+        Some(self)
     }
 
     fn read<'g>(&'g self, scope: &Scope<'g>, batch: &Features<'g>) -> Box<dyn Pass<'g> + 'g> {
@@ -79,13 +95,13 @@ impl T5 {
 
     /// `remember` turns this input's keys and values into those to attend to. While decoding, it
     /// adds them to the cache.
-    fn self_attention<'g>(
+    fn self_attention<'g, M: Attended<'g>>(
         &self,
         scope: &Scope<'g>,
         x: Tensor<'g>,
         bias: Tensor<'g>,
         mask: Tensor<'g>,
-        remember: impl FnOnce(KeysAndValues<'g>) -> KeysAndValues<'g>,
+        remember: impl FnOnce(KeysAndValues<'g>) -> M,
     ) -> Tensor<'g> {
         let attention = scope.at("SelfAttention");
         let h = rms_norm(&scope.at("layer_norm"), x, self.epsilon);
@@ -97,7 +113,7 @@ impl T5 {
         &self,
         scope: &Scope<'g>,
         x: Tensor<'g>,
-        memory: KeysAndValues<'g>,
+        memory: impl Attended<'g>,
         mask: Tensor<'g>,
     ) -> Tensor<'g> {
         let h = rms_norm(&scope.at("layer_norm"), x, self.epsilon);
@@ -122,7 +138,7 @@ impl T5 {
         &self,
         scope: &Scope<'g>,
         x: Tensor<'g>,
-        memory: KeysAndValues<'g>,
+        memory: impl Attended<'g>,
         bias: Option<Tensor<'g>>,
         mask: Tensor<'g>,
     ) -> Tensor<'g> {
@@ -133,6 +149,11 @@ impl T5 {
     fn keys_and_values<'g>(&self, scope: &Scope<'g>, x: Tensor<'g>) -> KeysAndValues<'g> {
         let [keys, values] = ["k", "v"].map(|name| self.per_head(&scope.at(name), x));
         KeysAndValues { keys, values }
+    }
+
+    /// The keys and values that a decoder block's cross-attention reads.
+    fn memory<'g>(&self, block: &Scope<'g>, encoded: Tensor<'g>) -> KeysAndValues<'g> {
+        self.keys_and_values(&block.at("layer.1.EncDecAttention"), encoded)
     }
 
     fn per_head<'g>(&self, scope: &Scope<'g>, x: Tensor<'g>) -> Tensor<'g> {
@@ -161,11 +182,6 @@ struct Encoded<'g> {
 }
 
 impl<'g> Encoded<'g> {
-    /// The keys and values that a decoder block's cross-attention reads.
-    fn memory(&self, block: &Scope<'g>) -> KeysAndValues<'g> {
-        self.model.keys_and_values(&block.at("layer.1.EncDecAttention"), self.encoded)
-    }
-
     /// The token before each target, or the start id where an example begins.
     fn decoder_inputs(&self) -> Tensor<'g> {
         let shifted = |x: Tensor<'g>| {
@@ -175,10 +191,8 @@ impl<'g> Encoded<'g> {
         let segments = self.batch[TARGET_SEGMENTS];
         segments.equal(shifted(segments)).select(shifted(self.batch[TARGETS]), self.model.start_id)
     }
-}
 
-impl<'g> Pass<'g> for Encoded<'g> {
-    fn logits(&self) -> Tensor<'g> {
+    fn target_logits(&self) -> Tensor<'g> {
         let (model, stack) = (self.model, self.scope.at("decoder"));
         let segments = self.batch[TARGET_SEGMENTS];
         let zero = segments.graph().scalar(DType::I32, 0.0);
@@ -189,56 +203,32 @@ impl<'g> Pass<'g> for Encoded<'g> {
         let x = stack.dropout("embedded", embed(&self.scope.at("shared"), self.decoder_inputs()));
         let x = stack.at("block").layers(model.decoder_layers, x, |block, x| {
             let x = model.self_attention(&block.at("layer.0"), x, bias, own_mask, |own| own);
-            let x = model.cross_attention(&block.at("layer.1"), x, self.memory(block), cross_mask);
+            let memory = model.memory(block, self.encoded);
+            let x = model.cross_attention(&block.at("layer.1"), x, memory, cross_mask);
             model.feed_forward(&block.at("layer.2"), x)
         });
         model.head(&self.scope, x)
     }
+}
 
-    fn loss(&self, z_loss: f64) -> Loss<'g> {
-        cross_entropy(self.logits(), self.batch[TARGETS], self.batch[LOSS_WEIGHTS], z_loss)
+impl<'g> Pass<'g> for Encoded<'g> {
+    #[cfg(test)]
+    fn logits(&self) -> Tensor<'g> {
+        self.target_logits()
     }
 
-    /// The inputs stay packed. In self-attention each example is a sequence of its own; in
-    /// cross-attention a row's examples are side by side, as the queries of that row.
-    fn decoder(&self, slots: usize, length: usize) -> Decoder<'g> {
-        let (model, root, graph) = (self.model, self.scope.clone(), self.encoded.graph());
-        let rows = self.encoded.dim(0);
-        let (by_sequence, by_row) =
-            ([rows * slots, 1, model.d_model], [rows, slots, model.d_model]);
-        let segments = graph.iota(&[rows, slots], 1) + 1;
-        let cross_mask = same_segment(segments, self.batch[INPUT_SEGMENTS]);
-        let occupied = segments.less_or_equal(self.batch[TARGET_SEGMENTS].max(1).unsqueeze(1));
-        let blocks = (0..model.decoder_layers).map(|index| root.at("decoder.block").at(index));
-        let blocks: Vec<_> = blocks.map(|block| (self.memory(&block), block)).collect();
-        let empty = Shape::new(root.dtype(), &[rows * slots, length, model.heads, model.d_kv]);
+    fn loss(&self, z_loss: f64) -> Loss<'g> {
+        cross_entropy(self.target_logits(), self.batch[TARGETS], self.batch[LOSS_WEIGHTS], z_loss)
+    }
 
-        let step = move |tokens: Tensor<'g>, position: Tensor<'g>, cache: &mut [Tensor<'g>]| {
-            let bias =
-                model.position_bias(&root.at("decoder"), Reach::Backward, position, [1, length]);
-            let own_mask = graph.iota(&[1, 1, length], 2).less_or_equal(position);
-            let mut x = embed(&root.at("shared"), tokens.unsqueeze(1));
-            for ((memory, block), cache) in blocks.iter().zip(cache.chunks_mut(2)) {
-                x = model.self_attention(&block.at("layer.0"), x, bias, own_mask, |own| {
-                    cache[0] = cache[0].with_index(1, position, own.keys.squeeze(1));
-                    cache[1] = cache[1].with_index(1, position, own.values.squeeze(1));
-                    KeysAndValues { keys: cache[0], values: cache[1] }
-                });
-                x = model.cross_attention(
-                    &block.at("layer.1"),
-                    x.reshape(&by_row),
-                    *memory,
-                    cross_mask,
-                );
-                x = model.feed_forward(&block.at("layer.2"), x).reshape(&by_sequence);
-            }
-            model.head(&root, x).reshape(&[rows * slots, model.vocab_size])
-        };
-        Decoder {
-            occupied: occupied.reshape(&[rows * slots]),
-            start_id: model.start_id,
-            cache: vec![graph.zeros(&empty); 2 * model.decoder_layers],
-            step: Box::new(step),
-        }
+    /// The inputs stay packed, and a row has a sequence for each of its examples.
+    fn greedy(&self, decoding @ Decoding { slots, length, .. }: Decoding) -> Tensor<'g> {
+        let (model, rows) = (self.model, self.encoded.dim(0));
+        let segments = self.encoded.graph().iota(&[rows, slots], 1) + 1;
+        let mask = same_segment(segments, self.batch[INPUT_SEGMENTS]);
+        let memory = model.remember(&self.scope, self.encoded, mask, length);
+        let occupied = segments.less_or_equal(self.batch[TARGET_SEGMENTS].max(1).unsqueeze(1));
+        let start = (occupied.reshape(&[rows * slots]), model.start_id);
+        text::greedy(model, &self.scope, memory, start, decoding).reshape(&[rows, slots, length])
     }
 }

@@ -1,0 +1,223 @@
+//! GPT-2: a decoder of pre-norm blocks with learned positions, over packed rows.
+
+mod config;
+
+use tpuft_pipeline::{Error, Result};
+
+pub(super) use self::config::Gpt2;
+use self::config::{BODY, HEAD};
+use super::{Decoding, Feature, Features, Lengths, Memory, Model, Pass, Prompt, Recipe, TextModel};
+use crate::array::{DType, Shape};
+use crate::graph::Tensor;
+use crate::mesh::{Axis, Sharding};
+use crate::nn::{
+    Attended, Cached, Init, KeysAndValues, Loss, Orientation, Parameter, Remat, Scope, attend,
+    causal, cross_entropy, dense, embed, layer_norm, same_segment,
+};
+use crate::optim::Optimizer;
+
+const INPUTS: &str = "decoder_input_tokens";
+const POSITIONS: &str = "decoder_positions";
+const SEGMENTS: &str = "decoder_segment_ids";
+const TARGETS: &str = "decoder_target_tokens";
+const LOSS_WEIGHTS: &str = "decoder_loss_weights";
+
+impl Model for Gpt2 {
+    fn parameters(&self) -> Vec<Parameter> {
+        self.declare()
+    }
+
+    fn init(&self, parameter: &Parameter) -> Init {
+        self.distribution(parameter)
+    }
+
+    fn aliases(&self, name: &str) -> Vec<String> {
+        let bare = name.strip_prefix(BODY);
+        let head = (self.tied && bare == Some("wte.weight")).then_some(HEAD);
+        bare.into_iter().chain(head).map(String::from).collect()
+    }
+
+    /// Older files hold each layer's causal mask.
+    fn is_redundant(&self, name: &str) -> bool {
+        name == HEAD || name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")
+    }
+
+    fn adaptable(&self, name: &str) -> Option<Orientation> {
+        (name.contains(".c_") && name.ends_with(".weight")).then_some(Orientation::InOut)
+    }
+
+    fn features(&self, Lengths { inputs, targets }: Lengths) -> Result<Vec<Feature>> {
+        if inputs.is_some() {
+            return Err(Error::usage("GPT-2 has no encoder, and these rows have inputs for one")
+                .with_hint("use --task lm for text, or --task completion for pairs"));
+        }
+        if targets > self.positions {
+            let most = self.positions;
+            return Err(Error::usage(format!(
+                "rows of {targets} tokens are longer than this model's {most} positions"
+            ))
+            .with_hint(format!("pass --targets-length {most}, or less")));
+        }
+        let names = [INPUTS, POSITIONS, SEGMENTS, TARGETS, LOSS_WEIGHTS];
+        Ok(names.map(|name| Feature::ids(name, targets)).into())
+    }
+
+    fn vocab_size(&self) -> usize {
+        self.vocab_size
+    }
+
+    /// At 1,024 tokens attention's weights are most of the activations, so whole layers run again.
+    fn recipe(&self) -> Recipe {
+        Recipe { remat: Remat::Layers, ..Recipe::new(Optimizer::AdamW) }
+    }
+
+    fn longest_prediction(&self, _: Lengths) -> Result<usize> {
+        Err(Error::usage("a language model is scored by its perplexity, and has no predictions")
+            .with_hint("to see what it writes, run `tpuft generate`"))
+    }
+
+    fn text(&self) -> Option<&dyn TextModel> {
+        Some(self)
+    }
+
+    fn read<'g>(&'g self, scope: &Scope<'g>, batch: &Features<'g>) -> Box<dyn Pass<'g> + 'g> {
+        let body = scope.at("transformer");
+        let mask = causal(same_segment(batch[SEGMENTS], batch[SEGMENTS]));
+        let x = self.embed(&body, batch[INPUTS], batch[POSITIONS]);
+        let x =
+            body.at("h").layers(self.layers, x, |block, x| self.block(block, x, mask, |own| own));
+        // The vocabulary cannot be split, so the devices along `model` share out the positions.
+        let x = x.shard(Sharding::new(&[&[Axis::Data, Axis::Fsdp], &[Axis::Model]]));
+        Box::new(Read { logits: self.head(scope, x), batch: batch.clone() })
+    }
+}
+
+impl Gpt2 {
+    fn embed<'g>(&self, body: &Scope<'g>, tokens: Tensor<'g>, positions: Tensor<'g>) -> Tensor<'g> {
+        body.dropout("embedded", embed(&body.at("wte"), tokens) + embed(&body.at("wpe"), positions))
+    }
+
+    /// `remember` turns this input's keys and values into those to attend to.
+    fn block<'g, M: Attended<'g>>(
+        &self,
+        scope: &Scope<'g>,
+        x: Tensor<'g>,
+        mask: Tensor<'g>,
+        remember: impl FnOnce(KeysAndValues<'g>) -> M,
+    ) -> Tensor<'g> {
+        let norm = |name, x| layer_norm(&scope.at(name), x, self.epsilon);
+        let linear = |name, x| dense(&scope.at(name), Orientation::InOut, x);
+        let (attention, [rows, length, width]) = (scope.at("attn"), x.sizes());
+
+        let joined = linear("attn.c_attn", norm("ln_1", x));
+        let [queries, keys, values] = [0, 1, 2].map(|part| {
+            let part = joined.slice(2, part * width..(part + 1) * width);
+            part.reshape(&[rows, length, self.heads, width / self.heads])
+        });
+        let memory = remember(KeysAndValues { keys, values });
+        let h = attend(&attention, queries * self.score_scale, memory, None, mask);
+        let x = x + attention.dropout("output", linear("attn.c_proj", h.reshape(&x.dims())));
+
+        scope.feed_forward(x, |x| {
+            let h = self.activation.apply(linear("mlp.c_fc", norm("ln_2", x)));
+            x + scope.dropout("output", linear("mlp.c_proj", h))
+        })
+    }
+
+    /// From the last block's output to `f32` logits.
+    fn head<'g>(&self, root: &Scope<'g>, x: Tensor<'g>) -> Tensor<'g> {
+        let x = layer_norm(&root.at("transformer.ln_f"), x, self.epsilon);
+        let table = root.at(if self.tied { "transformer.wte" } else { "lm_head" }).weight();
+        x.einsum_as(DType::F32, "bld,vd->blv", table.cast(x.dtype()))
+    }
+}
+
+struct Read<'g> {
+    logits: Tensor<'g>,
+    batch: Features<'g>,
+}
+
+impl<'g> Pass<'g> for Read<'g> {
+    #[cfg(test)]
+    fn logits(&self) -> Tensor<'g> {
+        self.logits
+    }
+
+    fn loss(&self, z_loss: f64) -> Loss<'g> {
+        cross_entropy(self.logits, self.batch[TARGETS], self.batch[LOSS_WEIGHTS], z_loss)
+    }
+
+    fn greedy(&self, _: Decoding) -> Tensor<'g> {
+        unreachable!("`longest_prediction` refuses")
+    }
+}
+
+/// The cache holds the padded context and then the new tokens, so that every sequence writes to
+/// the same place. What is fixed is each context's length, and that place.
+impl TextModel for Gpt2 {
+    fn prompt(&self, mut ids: Vec<u32>, end_id: u32) -> Prompt {
+        Prompt { first: ids.pop().unwrap_or(end_id), context: ids }
+    }
+
+    fn continues(&self) -> bool {
+        true
+    }
+
+    fn positions(&self) -> Option<usize> {
+        Some(self.positions)
+    }
+
+    fn begin<'g>(
+        &self,
+        scope: &Scope<'g>,
+        tokens: Tensor<'g>,
+        segments: Tensor<'g>,
+        copies: usize,
+        length: usize,
+    ) -> Memory<'g> {
+        let (graph, body, [rows, context]) =
+            (tokens.graph(), scope.at("transformer"), tokens.sizes());
+        let repeat = |x: Tensor<'g>| {
+            let rest = &x.dims()[1..];
+            x.spread(&[1], &[&[rows, copies], rest].concat())
+                .reshape(&[&[rows * copies], rest].concat())
+        };
+        let room = [rows, self.heads, length, self.width / self.heads];
+        let room = graph.zeros(&Shape::new(scope.dtype(), &room));
+        let mask = causal(same_segment(segments, segments));
+
+        let mut cache = Vec::new();
+        let mut x = self.embed(&body, tokens, graph.iota(&[rows, context], 1) * segments);
+        for layer in 0..self.layers {
+            x = self.block(&body.at("h").at(layer), x, mask, |own| {
+                let Cached(parts) = own.into();
+                cache.extend(parts.map(|part| repeat(Tensor::concatenate(&[part, room], 2))));
+                own
+            });
+        }
+        let lengths = repeat(segments.sum(&[1]));
+        let start = graph.zeros(&lengths.shape()) + context as f64;
+        Memory { fixed: vec![lengths, start], cache }
+    }
+
+    fn step<'g>(
+        &self,
+        scope: &Scope<'g>,
+        Memory { fixed, cache }: &mut Memory<'g>,
+        tokens: Tensor<'g>,
+        index: Tensor<'g>,
+    ) -> Tensor<'g> {
+        let (body, lengths, start) =
+            (scope.at("transformer"), fixed[0].unsqueeze(1), fixed[1].max(0));
+        let place = tokens.graph().iota(&[1, 1, cache[0].dim(2)], 2);
+        let is_new = start.less_or_equal(place) & place.less_or_equal(start + index);
+        let mask = place.less(lengths.unsqueeze(2)) | is_new;
+
+        let mut x = self.embed(&body, tokens.unsqueeze(1), lengths + index);
+        for (layer, cache) in cache.chunks_mut(2).enumerate() {
+            let remember = |own| Cached::write(cache, start + index, own);
+            x = self.block(&body.at("h").at(layer), x, mask, remember);
+        }
+        self.head(scope, x).squeeze(1)
+    }
+}
