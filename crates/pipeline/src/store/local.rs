@@ -21,6 +21,10 @@ pub(super) struct File {
 }
 
 impl File {
+    pub(super) fn new(file: fs::File) -> io::Result<Self> {
+        Ok(Self { size: file.metadata()?.len(), file })
+    }
+
     pub(super) fn open(path: &Path) -> Result<Option<Self>> {
         // Opening a named pipe would wait for a writer, so the kind is checked first.
         let metadata = match fs::metadata(path) {
@@ -33,11 +37,7 @@ impl File {
             return Err(Error::new(format!("{}: expected a file, found {kind}", path.display()))
                 .with_hint("name a regular file"));
         }
-        let open = || -> io::Result<Self> {
-            let file = fs::File::open(path)?;
-            Ok(Self { size: file.metadata()?.len(), file })
-        };
-        match open() {
+        match fs::File::open(path).and_then(Self::new) {
             Err(error) if is_absent(&error) => Ok(None),
             result => result.map(Some).map_err(|error| failure("open", path, error)),
         }

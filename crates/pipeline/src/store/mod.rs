@@ -1,22 +1,49 @@
-//! Blocking access to bytes, wherever they are kept.
+//! Blocking access to bytes, on disk or in a bucket.
 //!
 //! The operations are those that a bucket offers: whole objects appear at once or not at all, and
-//! there is no rename and no append. Code written against them works on any backend.
+//! there is no rename and no append. Code written against them works on any backend. In a bucket
+//! each call costs a round trip or more, and is retried for as long as that may help.
 
 pub mod hub;
 mod local;
+mod object;
+mod remote;
 
 use std::fmt;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
+use self::object::Backing;
+pub use self::object::Object;
+use self::remote::{Opened, Reader, Url};
+use crate::progress::{Silent, Sink};
 use crate::{Error, Result};
+
+/// How often bytes are fetched from a bucket before a failed checksum is believed.
+const READS: u32 = 5;
+
+static SINK: OnceLock<Arc<dyn Sink>> = OnceLock::new();
+
+/// Says where retries and advice about buckets go, for the whole process. The first call counts.
+pub fn report_to(sink: Arc<dyn Sink>) {
+    let _ = SINK.set(sink);
+}
+
+fn sink() -> &'static dyn Sink {
+    SINK.get().map_or(&Silent, |sink| &**sink)
+}
 
 /// The name of an object, or of a folder of objects.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Location(PathBuf);
+pub struct Location(Place);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Place {
+    Local(PathBuf),
+    Remote(Url),
+}
 
 /// One child of a folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,153 +55,208 @@ pub struct Entry {
     pub is_folder: bool,
 }
 
-impl Location {
-    /// Reads a local path or a URL.
-    pub fn parse(text: &str) -> Result<Self> {
-        match text.split_once("://") {
-            None => Ok(Self(text.into())),
-            Some(("file", path)) => Ok(Self(path.into())),
-            Some((scheme, _)) => {
-                Err(Error::usage(format!("{text}: tpuft cannot open {scheme}:// locations"))
-                    .with_hint("copy the files to a local folder, and name that"))
-            }
+/// An operation that a bucket allows or denies apart from the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Permission {
+    /// Listing a folder.
+    List,
+    /// Reading an object.
+    Get,
+    /// Writing a new object.
+    Create,
+    /// Deleting an object, or replacing it.
+    Delete,
+}
+
+impl Permission {
+    /// What finding and reading objects takes.
+    pub const READ: &[Self] = &[Self::List, Self::Get];
+    /// What keeping a folder of one's own takes.
+    pub const ALL: &[Self] = &[Self::List, Self::Get, Self::Create, Self::Delete];
+
+    fn verb(self) -> &'static str {
+        match self {
+            Self::List => "list",
+            Self::Get => "get",
+            Self::Create => "create",
+            Self::Delete => "delete",
         }
+    }
+}
+
+impl Location {
+    /// Reads a local path, or a `gs://`, `s3://` or `file://` URL.
+    pub fn parse(text: &str) -> Result<Self> {
+        Ok(Self(match text.split_once("://") {
+            None => Place::Local(text.into()),
+            Some(("file", path)) => Place::Local(path.into()),
+            Some((scheme, rest)) => Place::Remote(Url::parse(scheme, rest).map_err(|e| e.at(text))?),
+        }))
     }
 
     /// The child `name`, which may hold slashes.
     #[must_use]
     pub fn join(&self, name: &str) -> Self {
-        Self(self.0.join(name))
+        Self(match &self.0 {
+            Place::Local(path) => Place::Local(path.join(name)),
+            Place::Remote(url) => Place::Remote(url.join(name)),
+        })
+    }
+
+    /// The folder that this is in. A root is its own parent.
+    #[must_use]
+    pub fn parent(&self) -> Self {
+        match &self.0 {
+            Place::Local(path) => path.parent().unwrap_or(path).into(),
+            Place::Remote(_) => self.join(".."),
+        }
     }
 
     /// The last part of the name.
     pub fn name(&self) -> &str {
-        self.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+        match &self.0 {
+            Place::Local(path) => path.file_name().and_then(|n| n.to_str()).unwrap_or_default(),
+            Place::Remote(url) => url.name(),
+        }
     }
 
     /// The path, if this is on the local disk.
     pub fn as_local(&self) -> Option<&Path> {
-        Some(&self.0)
+        match &self.0 {
+            Place::Local(path) => Some(path),
+            Place::Remote(_) => None,
+        }
+    }
+
+    /// Before long work in a folder of a bucket: fails, naming the permission and the folder, unless
+    /// each of `needs` is granted, and warns if the bucket is in another region than this machine.
+    /// It takes a request per permission, and does nothing on disk.
+    pub fn check(&self, needs: &[Permission]) -> Result<()> {
+        match &self.0 {
+            Place::Local(_) => Ok(()),
+            Place::Remote(url) => remote::check(url, needs),
+        }
     }
 
     /// Opens an object for ranged reads, or gives `None` if there is none of this name.
     pub fn try_open(&self) -> Result<Option<Object>> {
-        Ok(local::File::open(&self.0)?.map(|file| Object { location: self.clone(), file }))
+        let backing = match &self.0 {
+            Place::Local(path) => local::File::open(path)?.map(|file| Backing::File(file.into())),
+            Place::Remote(url) => remote::open(url)?.map(|opened| match opened {
+                Opened::Reader(reader) => Backing::Remote(reader),
+                Opened::Copy(file) => Backing::File(file),
+            }),
+        };
+        Ok(backing.map(|backing| Object::new(self, backing)))
     }
 
     /// Opens an object for ranged reads.
     pub fn open(&self) -> Result<Object> {
-        self.try_open()?.ok_or_else(|| {
-            Error::new(format!("{self}: no such file")).with_hint("check the path and its spelling")
-        })
+        self.try_open()?.ok_or_else(|| missing(self))
     }
 
-    /// Reads a whole object, or gives `None` if there is none of this name.
+    /// Opens an object that tpuft wrote, and that must have `size` bytes. In a bucket this makes no
+    /// request, and it is the first read that fails if the object is missing or of another size.
+    pub fn open_sized(&self, size: u64) -> Result<Object> {
+        let object = match &self.0 {
+            Place::Local(_) => self.open()?,
+            Place::Remote(url) => Object::new(self, Backing::Remote(Reader::sized(url, size))),
+        };
+        if object.size() == size { Ok(object) } else { Err(wrong_size(self, object.size(), size)) }
+    }
+
+    /// Reads a whole object, or gives `None` if there is none of this name. What comes from a
+    /// bucket is held against the checksum that the bucket keeps.
     pub fn try_read(&self) -> Result<Option<Bytes>> {
-        self.try_open()?.map(|object| object.read(0..object.size())).transpose()
+        match &self.0 {
+            Place::Local(_) => self.try_open()?.map(|file| file.read(0..file.size())).transpose(),
+            Place::Remote(url) => remote::read(url),
+        }
     }
 
     /// Reads a whole object.
     pub fn read(&self) -> Result<Bytes> {
-        let object = self.open()?;
-        object.read(0..object.size())
+        self.try_read()?.ok_or_else(|| missing(self))
     }
 
     /// Writes an object durably, replacing any of the same name. Readers see all of it or none.
+    /// GCS takes one write a second to a name; faster ones wait.
     pub fn put(&self, bytes: &[u8]) -> Result<()> {
         self.put_all([Ok(bytes)])
     }
 
-    /// Like [`Self::put`], for an object too large to hold in memory. If a piece fails, nothing is
-    /// written.
+    /// Like [`Self::put`], for an object too large to hold in memory: at most 80 MiB of it are held
+    /// at once. If a piece fails, nothing is written.
     pub fn put_all(
         &self,
         pieces: impl IntoIterator<Item = Result<impl AsRef<[u8]>>>,
     ) -> Result<()> {
-        local::write(&self.0, pieces, local::IfExists::Replace).map(drop)
+        match &self.0 {
+            Place::Local(path) => local::write(path, pieces, local::IfExists::Replace).map(drop),
+            Place::Remote(url) => remote::put(url, pieces),
+        }
     }
 
     /// Writes an object only if there is none of this name, and says whether it did. Of several
-    /// writers that race, exactly one gets `true`.
+    /// writers that race with different bytes, exactly one gets `true`.
     pub fn create(&self, bytes: &[u8]) -> Result<bool> {
-        local::write(&self.0, [Ok(bytes)], local::IfExists::Keep)
+        match &self.0 {
+            Place::Local(path) => local::write(path, [Ok(bytes)], local::IfExists::Keep),
+            Place::Remote(url) => remote::create(url, bytes),
+        }
     }
 
     /// The children of a folder, sorted by name. A missing folder has none.
     pub fn list(&self) -> Result<Vec<Entry>> {
-        local::list(&self.0)
+        match &self.0 {
+            Place::Local(path) => local::list(path),
+            Place::Remote(url) => remote::list(url),
+        }
     }
 
-    /// Frees what killed writers left behind in a folder. A write that is under way there fails.
+    /// Frees what killed writers left behind in a folder on disk. A write that is under way there
+    /// fails. In a bucket, that is the job of a lifecycle rule.
     pub fn sweep(&self) -> Result<()> {
-        local::sweep(&self.0)
+        self.as_local().map_or(Ok(()), local::sweep)
     }
 
     /// Deletes an object, or a folder with all that it holds. Deleting nothing succeeds.
     pub fn delete(&self) -> Result<()> {
-        local::delete(&self.0)
+        match &self.0 {
+            Place::Local(path) => local::delete(path),
+            Place::Remote(url) => remote::delete(url),
+        }
     }
+}
+
+fn missing(place: &impl fmt::Display) -> Error {
+    Error::new(format!("{place}: no such file")).with_hint("check the path and its spelling")
+}
+
+fn wrong_size(place: &impl fmt::Display, found: u64, expected: u64) -> Error {
+    Error::new(format!("{place}: expected {expected} bytes, but the file has {found}"))
+        .with_hint("the file is cut short or damaged; restore it or make it again")
 }
 
 impl From<PathBuf> for Location {
     fn from(path: PathBuf) -> Self {
-        Self(path)
+        Self(Place::Local(path))
     }
 }
 
 impl From<&Path> for Location {
     fn from(path: &Path) -> Self {
-        Self(path.into())
+        path.to_owned().into()
     }
 }
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.display().fmt(f)
-    }
-}
-
-/// An open object. Any number of threads may read it at once.
-#[derive(Debug)]
-pub struct Object {
-    location: Location,
-    file: local::File,
-}
-
-impl Object {
-    /// Where it is.
-    pub fn location(&self) -> &Location {
-        &self.location
-    }
-
-    /// Its length in bytes when it was opened.
-    pub fn size(&self) -> u64 {
-        self.file.size()
-    }
-
-    /// Copies a range into memory.
-    pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        self.check(&range)?;
-        self.file.read(range).map_err(|error| error.at(&self.location))
-    }
-
-    /// Gives a range without copying it, where the backend can. The pages are released when the
-    /// result is dropped.
-    ///
-    /// Use it only on objects that are never rewritten in place, such as shards and weights: a
-    /// mapped file that shrinks kills the process.
-    pub fn map(&self, range: Range<u64>) -> Result<Bytes> {
-        self.check(&range)?;
-        self.file.map(range).map_err(|error| error.at(&self.location))
-    }
-
-    fn check(&self, range: &Range<u64>) -> Result<()> {
-        if range.start <= range.end && range.end <= self.size() {
-            return Ok(());
+        match &self.0 {
+            Place::Local(path) => path.display().fmt(f),
+            Place::Remote(url) => url.fmt(f),
         }
-        let (place, size) = (&self.location, self.size());
-        Err(Error::new(format!("{place}: wanted bytes {range:?}, but the file has {size}"))
-            .with_hint("the file is cut short or damaged; restore it or make it again"))
     }
 }
 
