@@ -114,7 +114,7 @@ pub(super) fn sweep(path: &Path) -> Result<()> {
 
 pub(super) fn list(path: &Path) -> Result<Vec<Entry>> {
     let whole = names(path)?.into_iter().filter(|name| !name.starts_with(PARTIAL));
-    Ok(whole.map(|name| Entry { is_folder: path.join(&name).is_dir(), name }).collect())
+    Ok(whole.map(|name| Entry { is_folder: path.join(&name).is_dir(), name, size: None }).collect())
 }
 
 fn names(path: &Path) -> Result<Vec<String>> {

@@ -53,6 +53,8 @@ pub struct Entry {
     pub name: String,
     /// Whether it holds other objects.
     pub is_folder: bool,
+    /// The bytes that it takes, where the listing says so: for an object in a bucket.
+    pub size: Option<u64>,
 }
 
 /// An operation that a bucket allows or denies apart from the others.
@@ -91,7 +93,9 @@ impl Location {
         Ok(Self(match text.split_once("://") {
             None => Place::Local(text.into()),
             Some(("file", path)) => Place::Local(path.into()),
-            Some((scheme, rest)) => Place::Remote(Url::parse(scheme, rest).map_err(|e| e.at(text))?),
+            Some((scheme, rest)) => {
+                Place::Remote(Url::parse(scheme, rest).map_err(|e| e.at(text))?)
+            }
         }))
     }
 

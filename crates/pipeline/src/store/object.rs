@@ -41,6 +41,14 @@ impl Object {
         }
     }
 
+    /// In a bucket, once a request has been made, a tag that changes whenever the content does.
+    pub fn version(&self) -> Option<&str> {
+        match &self.backing {
+            Backing::File(_) => None,
+            Backing::Remote(reader) => reader.tag(),
+        }
+    }
+
     /// Copies a range into memory. In a bucket that takes a request per 8 MiB, eight at a time.
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
         self.check(&range)?;

@@ -109,11 +109,13 @@ impl Bucket {
         loop {
             let ask = |_| self.page(folder, options.clone());
             let page = self.retrying(Permission::List, folder, ask).await?;
-            let folders = page.result.common_prefixes.into_iter().map(|path| (path, true));
-            let objects = page.result.objects.into_iter().map(|object| (object.location, false));
+            let folders = page.result.common_prefixes.into_iter().map(|path| (path, None));
+            let objects =
+                page.result.objects.into_iter().map(|meta| (meta.location, Some(meta.size)));
             // The object that a web console makes to stand for this folder has no name below it.
-            entries.extend(folders.chain(objects).filter_map(|(path, is_folder)| {
-                Some(Entry { name: path.as_ref().strip_prefix(&prefix)?.into(), is_folder })
+            entries.extend(folders.chain(objects).filter_map(|(path, size)| {
+                let name = path.as_ref().strip_prefix(&prefix)?.into();
+                Some(Entry { name, is_folder: size.is_none(), size })
             }));
             options.page_token = page.page_token.filter(|token| !token.is_empty());
             if options.page_token.is_none() {

@@ -91,6 +91,10 @@ impl Reader {
         self.size
     }
 
+    pub(in crate::store) fn tag(&self) -> Option<&str> {
+        self.version.get()?.tag.as_deref()
+    }
+
     pub(in crate::store) fn read(&self, range: Range<u64>) -> Result<Bytes> {
         if range == (0..self.size) { self.whole(Bytes::new()) } else { self.extend(&[], range) }
     }
@@ -235,7 +239,8 @@ impl Bucket {
         let mut options = GetOptions::new();
         options.extensions.insert(Streamed);
         let got = self.store.get_opts(&path(url)?, options).await?;
-        let is_gzip = got.attributes.get(&Attribute::ContentEncoding).is_some_and(|e| &**e == "gzip");
+        let is_gzip =
+            got.attributes.get(&Attribute::ContentEncoding).is_some_and(|e| &**e == "gzip");
         let (mut body, mut file) = (got.into_stream(), tempfile::tempfile().map_err(disk)?);
         while let Some(piece) = self.transport.next(&mut body).await? {
             file.write_all(&piece).map_err(disk)?;

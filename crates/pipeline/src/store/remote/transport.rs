@@ -131,6 +131,7 @@ pub(super) struct Transport {
 impl Transport {
     pub(super) fn new(stall: Duration) -> object_store::Result<Self> {
         // The provider that rustls prefers is a large C build. This fails if one is set already.
+        #[allow(deprecated)]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let agent = HeaderValue::from_static(concat!("tpuft/", env!("CARGO_PKG_VERSION")));
         let options = ClientOptions::new().with_allow_http(true).with_timeout_disabled();

@@ -104,7 +104,8 @@ impl Upload {
         while self.sending.len() > under_way
             && let Some(oldest) = self.sending.pop_front()
         {
-            let stopped = |cause| Error::new(format!("cannot create {}", self.url)).with_cause(cause);
+            let stopped =
+                |cause| Error::new(format!("cannot create {}", self.url)).with_cause(cause);
             self.sent.push(self.bucket.runtime.block_on(oldest).map_err(stopped)??);
         }
         Ok(())
@@ -143,7 +144,8 @@ impl Drop for Upload {
         self.sending.iter().for_each(JoinHandle::abort);
         if let Some(path) = path(&self.url).ok().filter(|_| self.is_open) {
             // The failure that led here is the one to report.
-            let _ = self.bucket.runtime.block_on(self.bucket.store.abort_multipart(&path, &self.id));
+            let _ =
+                self.bucket.runtime.block_on(self.bucket.store.abort_multipart(&path, &self.id));
         }
     }
 }

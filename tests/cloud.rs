@@ -1,1 +1,0 @@
-//! Every command with its paths in a bucket.
