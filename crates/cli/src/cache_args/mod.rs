@@ -1,5 +1,7 @@
 //! The flags that find a cache, and those that build one.
 
+mod choice;
+
 use std::num::NonZeroUsize;
 
 use clap::{Args, ValueEnum};
@@ -9,103 +11,11 @@ use tpuft_pipeline::store::Location;
 use tpuft_pipeline::store::hub::ModelFiles;
 use tpuft_pipeline::{Error, Result, task};
 
+pub(crate) use self::choice::CacheChoice;
 use crate::commands::Context;
 use crate::source_args::SourceArgs;
 
 pub(crate) const DEFAULT_MODEL: &str = "google-t5/t5-small";
-
-/// Which cache to read.
-#[derive(Args)]
-pub(crate) struct CacheChoice {
-    /// A built-in task, a task's or a mixture's file, or a cache's name; several with commas
-    #[arg(long = "task", visible_alias = "tasks", value_name = "NAME", value_delimiter = ',')]
-    tasks: Vec<String>,
-
-    /// The folder of caches
-    #[arg(
-        long,
-        visible_alias = "output_cache_dir",
-        env = "TPUFT_CACHE_DIR",
-        value_name = "DIR",
-        default_value = "tpuft-cache"
-    )]
-    cache_dir: String,
-
-    /// More folders to look for caches in. Nothing is written to them
-    #[arg(
-        long,
-        visible_alias = "additional_task_cache_dirs",
-        alias = "tasks_additional_cache_dirs",
-        value_name = "DIRS",
-        value_delimiter = ','
-    )]
-    additional_cache_dirs: Vec<String>,
-}
-
-impl CacheChoice {
-    /// The folders to look in, in order. Builds go in the first.
-    pub(crate) fn dirs(&self) -> Result<Vec<Location>> {
-        let dirs = [&self.cache_dir].into_iter().chain(&self.additional_cache_dirs);
-        dirs.map(|dir| Location::parse(dir)).collect()
-    }
-
-    /// Whether `--task` was given.
-    pub(crate) fn is_given(&self) -> bool {
-        !self.tasks.is_empty()
-    }
-
-    /// The flags, and their values, that would find `dataset` again.
-    pub(crate) fn record(&self, dataset: &Dataset) -> Vec<(String, String)> {
-        let task = if dataset.caches().len() > 1 {
-            self.tasks.join(",")
-        } else {
-            dataset.caches()[0].name().into()
-        };
-        let more = self.additional_cache_dirs.join(",");
-        let flags = [
-            ("task", task),
-            ("cache_dir", self.cache_dir.clone()),
-            ("additional_cache_dirs", more),
-        ];
-        let given = flags.into_iter().filter(|(_, value)| !value.is_empty());
-        given.map(|(flag, value)| (flag.into(), value)).collect()
-    }
-
-    /// Opens what `--task` names: a cache, several, or a mixture's members. Without it, opens the
-    /// only cache that there is.
-    pub(crate) fn dataset(&self) -> Result<Dataset> {
-        let dirs = self.dirs()?;
-        if !self.is_given() {
-            return Dataset::new(only_cache(&dirs)?);
-        }
-        // A cache may have been given a name that is also the alias of a task.
-        let open = |spec: &String| match Cache::try_open(&dirs, spec)? {
-            Some(cache) => Ok(cache),
-            None => Cache::open(&dirs, &task::cache_name(spec)),
-        };
-        let mixture = Mixture::select(&self.tasks)?;
-        Dataset::mix(&mixture, mixture.tasks().iter().map(open).collect::<Result<_>>()?)
-    }
-}
-
-/// The one cache in `dirs`. A sample counts only when there is nothing else.
-fn only_cache(dirs: &[Location]) -> Result<Cache> {
-    let mut names = dirs.iter().map(cache::list).collect::<Result<Vec<_>>>()?.concat();
-    names.sort();
-    names.dedup();
-    let is_real = |name: &&String| !Cache::open(dirs, name).is_ok_and(|cache| cache.is_sample());
-    let real: Vec<_> = names.iter().filter(|name| names.len() == 1 || is_real(name)).collect();
-    match (&real[..], names.first()) {
-        ([name], _) => Cache::open(dirs, name),
-        (_, None) => Err(Error::new(format!("there is no cache in {}", dirs[0])).with_hint(
-            "build one with `tpuft cache-tasks --task boolq`, or pass the --cache-dir that has one",
-        )),
-        (_, Some(first)) => {
-            Err(Error::usage(format!("there are several caches: {}", names.join(", ")))
-                .with_hint(format!("choose one, as in --task {first}")))
-        }
-    }
-}
 
 #[derive(Clone, Copy, ValueEnum)]
 enum TruncateFlag {
@@ -184,6 +94,18 @@ pub(crate) struct CacheArgs {
 impl CacheArgs {
     /// Builds the cache of each task, or finds that it is up to date.
     pub(crate) fn build(&self, context: &Context) -> Result<Vec<Built>> {
+        self.each_request(context, |request| {
+            let built = cache::build(&request, &*context.sink)?;
+            self.prune_if_asked(&request.name, context).map(|()| built)
+        })
+    }
+
+    /// Runs `work` on what the flags ask for each task.
+    pub(crate) fn each_request<T>(
+        &self,
+        context: &Context,
+        work: impl Fn(Request) -> Result<T>,
+    ) -> Result<Vec<T>> {
         if !self.choice.is_given() {
             return Err(Error::usage("no task was named")
                 .with_hint("pass one, as in --task boolq; `tpuft tasks` lists them"));
@@ -200,14 +122,21 @@ impl CacheArgs {
         }
         let model = self.model.as_deref().unwrap_or(DEFAULT_MODEL);
         let model = ModelFiles::locate(model, context.sink.clone())?;
-        let build = |(task, name): (_, &&str)| {
-            let built = cache::build(&self.request(task, name, &model)?, &*context.sink)?;
-            if self.prune {
-                self.prune_builds(name, context)?;
-            }
-            Ok(built)
-        };
-        tasks.iter().zip(&names).map(build).collect()
+        let run = |(task, name): (_, &&str)| work(self.request(task, name, &model)?);
+        tasks.iter().zip(&names).map(run).collect()
+    }
+
+    /// Builds the caches with `change` made to each request, for a caller that throws them away.
+    pub(crate) fn build_scratch(
+        &self,
+        context: &Context,
+        change: impl Fn(&mut Request),
+    ) -> Result<Dataset> {
+        let caches = self.each_request(context, |mut request| {
+            change(&mut request);
+            Ok(cache::build(&request, &*context.sink)?.cache)
+        })?;
+        Dataset::mix(&Mixture::select(&self.choice.tasks)?, caches)
     }
 
     fn task(&self, spec: &str) -> Result<task::Task> {
@@ -249,6 +178,10 @@ impl CacheArgs {
         Ok(request)
     }
 
+    pub(crate) fn prune_if_asked(&self, name: &str, context: &Context) -> Result<()> {
+        if self.prune { self.prune_builds(name, context).map(drop) } else { Ok(()) }
+    }
+
     /// Deletes the earlier builds of a cache, and gives their folders.
     pub(crate) fn prune_builds(&self, name: &str, context: &Context) -> Result<Vec<Location>> {
         let deleted = cache::prune(&self.choice.dirs()?[0], name)?;
@@ -273,10 +206,22 @@ impl CacheArgs {
         Ok(dataset)
     }
 
+    /// Whether a flag was given that only a build uses.
+    pub(crate) fn names_data(&self) -> bool {
+        self.source.sample || self.build_flags().next().is_some()
+    }
+
     fn warn_of_unused_flags(&self, context: &Context) {
+        for flag in self.build_flags() {
+            context.sink.warn(&format!("{flag} has no effect: --cached reads the cache as it is"));
+        }
+    }
+
+    /// Those of the given flags that say how to build.
+    fn build_flags(&self) -> impl Iterator<Item = &'static str> {
         let mut plain = SourceArgs::default();
         plain.sample = self.source.sample;
-        let unused = [
+        let flags = [
             ("--data, or a flag on how to read it,", self.source != plain),
             ("--inputs-length", self.inputs_length.is_some()),
             ("--targets-length", self.targets_length.is_some()),
@@ -286,9 +231,7 @@ impl CacheArgs {
             ("--overwrite", self.overwrite),
             ("--prune", self.prune),
         ];
-        for (flag, _) in unused.into_iter().filter(|flag| flag.1) {
-            context.sink.warn(&format!("{flag} has no effect: --cached reads the cache as it is"));
-        }
+        flags.into_iter().filter(|flag| flag.1).map(|flag| flag.0)
     }
 
     /// Opens the caches that these flags name, as they are.
