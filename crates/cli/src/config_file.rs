@@ -11,9 +11,8 @@ use toml::{Table, Value};
 use tpuft_pipeline::store::Location;
 use tpuft_pipeline::{Error, Result};
 
-/// Parses the process's arguments, with those of the subcommand's `--config` file behind them.
-pub(crate) fn parse<T: Parser>() -> Result<T> {
-    let mut words: Vec<OsString> = std::env::args_os().collect();
+/// Parses a command line, with the flags of the subcommand's `--config` file behind them.
+pub(crate) fn parse<T: Parser>(mut words: Vec<OsString>) -> Result<T> {
     let mut command = T::command();
     let matches = command.clone().get_matches_from(&words);
     let Some((name, given)) = matches.subcommand() else { return Ok(T::parse_from(words)) };

@@ -3,6 +3,7 @@
 mod bench;
 mod cache_tasks;
 mod compile;
+mod completions;
 mod doctor;
 mod estimate;
 mod eval;
@@ -62,6 +63,8 @@ pub(crate) enum Command {
     Estimate(estimate::EstimateArgs),
     /// List the built-in tasks, print one, or preview the text that a task makes of your data
     Tasks(Box<tasks::Tasks>),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::CompletionsArgs),
 }
 
 impl Command {
@@ -80,6 +83,7 @@ impl Command {
             Self::Doctor(args) => args.run(context),
             Self::Plugin(args) => args.run(context),
             Self::Estimate(args) => args.run(context),
+            Self::Completions(args) => args.run(context),
             Self::Tasks(command) => command.run(context),
         }
     }

@@ -8,6 +8,8 @@ use tpuft_trainer::runtime::{DeviceKind, PluginFile};
 use super::Context;
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  tpuft plugin install tpu")]
 pub(crate) struct PluginArgs {
     #[command(subcommand)]
     action: Action,

@@ -32,13 +32,16 @@ pub struct PluginFile {
 }
 
 impl PluginFile {
-    /// Looks at `TPU_LIBRARY_PATH`, then the active Python environment, then the installed plugins.
+    /// Looks at `TPU_LIBRARY_PATH`, then among Python's packages, then at the installed plugins.
     pub fn find(kind: DeviceKind) -> Result<Option<Self>> {
         if let (DeviceKind::Tpu, Some(path)) = (kind, variable("TPU_LIBRARY_PATH")) {
             return Self::given(&path, "TPU_LIBRARY_PATH").map(Some);
         }
         let wheel = Wheel::of(kind);
-        if let Some(path) = python_prefixes().iter().find_map(|p| search(p, wheel.libraries)) {
+        let sites = package_folders();
+        let paths =
+            sites.iter().flat_map(|site| wheel.libraries.iter().map(|name| site.join(name)));
+        if let Some(path) = paths.into_iter().find(|path| path.is_file()) {
             return Ok(Some(Self { path, origin: "the Python environment".into() }));
         }
         let path = wheel.installed_path(&home()?);
@@ -127,7 +130,15 @@ fn prepare_environment() {
     }
 }
 
-/// Where the active Python keeps packages, found without the cost of starting it.
+/// The folders of `TPUFT_PLUGIN_PATH`, which the Python package sets to those of its environment.
+/// Without it, those of the active Python, found without the cost of starting it.
+fn package_folders() -> Vec<PathBuf> {
+    match variable("TPUFT_PLUGIN_PATH") {
+        Some(folders) => env::split_paths(&folders).collect(),
+        None => python_prefixes().iter().flat_map(|prefix| sites(prefix)).collect(),
+    }
+}
+
 fn python_prefixes() -> Vec<PathBuf> {
     if let Some(prefix) = variable("VIRTUAL_ENV").or_else(|| variable("CONDA_PREFIX")) {
         return vec![prefix];
@@ -139,11 +150,11 @@ fn python_prefixes() -> Vec<PathBuf> {
     [user, prefix, Some("/usr/local".into())].into_iter().flatten().collect()
 }
 
-fn search(prefix: &Path, libraries: &[&str]) -> Option<PathBuf> {
-    let mut pythons: Vec<_> = fs::read_dir(prefix.join("lib")).ok()?.flatten().collect();
+fn sites(prefix: &Path) -> Vec<PathBuf> {
+    let mut pythons: Vec<_> =
+        fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten().collect();
     pythons.retain(|entry| entry.file_name().to_string_lossy().starts_with("python3"));
     pythons.sort_by_key(fs::DirEntry::file_name);
-    let sites =
-        pythons.iter().flat_map(|p| ["site-packages", "dist-packages"].map(|s| p.path().join(s)));
-    sites.flat_map(|site| libraries.iter().map(move |name| site.join(name))).find(|p| p.is_file())
+    let names = ["site-packages", "dist-packages"];
+    pythons.iter().flat_map(|python| names.map(|name| python.path().join(name))).collect()
 }
