@@ -17,7 +17,7 @@ const PIPELINE: &[&[&str]] = &[
 
 const TRAINER: &[&[&str]] = &[
     &["array", "choice", "mesh"],
-    &["graph", "pjrt", "report"],
+    &["diagnosis", "graph", "pjrt", "report"],
     &["nn", "runtime"],
     &["checkpoint", "optim"],
     &["models"],

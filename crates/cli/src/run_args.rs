@@ -21,7 +21,7 @@ where
 #[derive(Args)]
 #[command(next_help_heading = "Layout")]
 pub(crate) struct LayoutArgs {
-    /// Packed rows per step, over all devices [default: 8 per device]
+    /// Packed rows per step, over all devices [default: 8 per device; more for speech]
     #[arg(long, value_name = "ROWS")]
     pub batch_size: Option<usize>,
 
@@ -76,15 +76,15 @@ struct OptimizationArgs {
     #[arg(long, value_name = "N", conflicts_with = "steps", allow_negative_numbers = true)]
     epochs: Option<f64>,
 
-    /// [default: adafactor for T5]
+    /// [default: adafactor for T5, adamw for GPT-2, adam for speech]
     #[arg(long, value_parser = one_of::<Optimizer>(Optimizer::NAMES))]
     optimizer: Option<Optimizer>,
 
-    /// The peak rate [default: 0.001 for adafactor, 0.0001 for adamw, 0.01 for sgd]
+    /// The peak rate [default: 0.001 for adafactor, 0.0001 for adamw, 0.002 for adam, 0.01 for sgd]
     #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
     learning_rate: Option<f64>,
 
-    /// How the rate falls after the warm-up [default: constant]
+    /// How the rate falls after the warm-up [default: constant; inverse-sqrt for speech]
     #[arg(long, value_parser = one_of::<Schedule>(Schedule::NAMES))]
     schedule: Option<Schedule>,
 
@@ -92,7 +92,7 @@ struct OptimizationArgs {
     #[arg(long, value_name = "N")]
     warmup_steps: Option<u64>,
 
-    /// [default: 0.1 for T5]
+    /// [default: 0.1; 0 for GPT-2]
     #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
     dropout: Option<f64>,
 
@@ -112,7 +112,15 @@ struct OptimizationArgs {
     #[arg(long, value_name = "PATTERN")]
     freeze: Vec<String>,
 
-    /// Decides the data order and dropout [default: 0]
+    /// Train LoRA adapters of this rank, and leave the weights as they are
+    #[arg(long, value_name = "RANK")]
+    lora_rank: Option<usize>,
+
+    /// Take only the configuration and the tokenizer of --model, and start from random weights
+    #[arg(long)]
+    from_scratch: bool,
+
+    /// Decides the data order, dropout and random weights [default: 0]
     #[arg(long)]
     seed: Option<u64>,
 }
@@ -162,6 +170,8 @@ impl RunArgs {
         options.step.weight_decay = optimization.weight_decay;
         options.step.clip_norm = optimization.clip_norm;
         options.step.freeze = optimization.freeze.clone();
+        options.step.lora_rank = optimization.lora_rank;
+        options.from_scratch = optimization.from_scratch;
         options.steps = optimization.steps;
         options.epochs = optimization.epochs;
         options.learning_rate = optimization.learning_rate;

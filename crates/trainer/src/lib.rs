@@ -5,6 +5,7 @@ mod checkpoint;
 #[cfg(test)]
 mod checks;
 mod choice;
+mod diagnosis;
 mod graph;
 mod mesh;
 mod models;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tpuft_pipeline::infeed::Batch;
 use tpuft_pipeline::{Error, Result};
 
-use crate::array::{DType, HostArray, Shape};
+use crate::array::{HostArray, Shape};
 use crate::graph::Program;
 use crate::mesh::{Mesh, Sharding};
 use crate::models::Feature;
@@ -47,6 +47,12 @@ impl Layout {
         Ok(Self { mesh, is_accelerator, precision: precision.unwrap_or(default) })
     }
 
+    /// The smallest batch that can be split, and gives each device at least `per_device` rows.
+    pub(crate) fn rows(&self, per_device: usize, microbatches: usize) -> usize {
+        let unit = self.mesh.batch_ways().saturating_mul(microbatches);
+        (per_device * self.mesh.devices()).next_multiple_of(unit)
+    }
+
     /// The global batch size: `wanted` if it can be split, or a default.
     pub(crate) fn batch_size(
         &self,
@@ -54,9 +60,9 @@ impl Layout {
         microbatches: usize,
         row_length: usize,
     ) -> Result<usize> {
-        let (ways, devices) = (self.mesh.batch_ways(), self.mesh.devices());
+        let ways = self.mesh.batch_ways();
         let unit = ways.saturating_mul(microbatches);
-        let size = wanted.unwrap_or((DEFAULT_ROWS_PER_DEVICE * devices).next_multiple_of(unit));
+        let size = wanted.unwrap_or(self.rows(DEFAULT_ROWS_PER_DEVICE, microbatches));
         if size.saturating_mul(row_length) > MOST_BATCH_TOKENS {
             return Err(Error::usage(format!(
                 "a batch of {size} rows of {row_length} has more than {MOST_BATCH_TOKENS} tokens"
@@ -166,10 +172,9 @@ impl Devices {
         features: &[Feature],
         batch_size: usize,
     ) -> Result<Vec<DeviceArray>> {
-        let upload = |&Feature { name, length, .. }: &Feature| {
+        let upload = |feature @ Feature { name, .. }: &Feature| {
             let values = batch.feature(name).unwrap_or_else(|| panic!("a batch has no {name}"));
-            let shape = Shape::new(DType::I32, &[batch.rows(), length]);
-            let array = HostArray::from_bytes(shape, values.bytes().clone());
+            let array = HostArray::from_bytes(feature.shape(batch.rows()), values.bytes().clone());
             if batch.rows() == batch_size {
                 return self.upload(&array, &Sharding::batch());
             }

@@ -75,6 +75,7 @@ fn describe(summary: &Summary) -> String {
         )
     }));
     lines.extend(summary.evaluations.iter().map(ToString::to_string));
+    lines.extend(summary.loss.map(|_| summary.seconds.to_string()));
     lines.join("\n")
 }
 

@@ -37,6 +37,14 @@ pub(super) fn to_fit(step: &Step, capacity: Option<u64>) -> String {
     format!("try {}", changes.join(", or "))
 }
 
+/// Says what to change, if `error` is `step` running out of memory.
+pub(super) fn for_step(error: Error, step: &Step) -> Error {
+    match is_out_of_memory(&error) && error.hint().is_none() {
+        true => error.with_hint(to_fit(step, None)),
+        false => error,
+    }
+}
+
 /// Gives an evaluation that ran out of memory a hint of its own: its cache of keys and values grows
 /// with the rows, the examples in each, and the targets' length.
 pub(super) fn for_evaluation(error: Error) -> Error {

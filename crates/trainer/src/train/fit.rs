@@ -85,6 +85,7 @@ pub fn compile(target: &Target, options: &Options, sink: Arc<dyn Sink>) -> Resul
     }
     let layout = Layout::new(target.devices(), true, options.step.mesh, options.step.precision)?;
     let model = models::architecture(&options.model, sink.clone())?;
+    let model = models::with_lora(model, options.step.lora_rank)?;
     let step = options.step.resolve(model.as_ref(), lengths, layout)?;
 
     let program = match options.program {

@@ -6,34 +6,40 @@ pub mod fit;
 mod folder;
 mod meter;
 mod options;
+mod rig;
 mod run;
 mod settings;
 mod start;
 pub(crate) mod step;
+mod stepper;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use serde::Serialize;
-use tpuft_pipeline::infeed::{self, Dataset, Infeed, ORDER_VERSION};
+use tpuft_pipeline::Result;
+use tpuft_pipeline::infeed::{Dataset, ORDER_VERSION};
 use tpuft_pipeline::progress::Sink;
 use tpuft_pipeline::store::Location;
-use tpuft_pipeline::{Error, Result};
 
+use self::feed::Feeder;
+pub(crate) use self::meter::Lap;
+pub use self::meter::Seconds;
 pub use self::options::{Options, StepOptions};
+pub(crate) use self::rig::Rig;
 use self::run::Run;
 use self::start::Start;
 use self::step::Step;
-use crate::array::HostArray;
-use crate::checkpoint::{Checkpoint, State, Writer};
+use self::stepper::Stepper;
+use self::watch::Watch;
+use crate::checkpoint::{State, Writer};
 use crate::eval::{Evaluation, Evaluator};
-use crate::models::{Lengths, Pretrained};
+use crate::models::Pretrained;
 use crate::placement::Devices;
 use crate::report::Report;
-use crate::runtime::{self, DeviceArray, Runtime};
-
-/// More infeed threads than this only get in each other's way.
-const MOST_THREADS: usize = 64;
+use crate::runtime::Runtime;
 
 /// How a run ended.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -59,6 +65,8 @@ pub struct Summary {
     pub compilations: usize,
     /// The evaluation of each validation split at the last step, if there was one.
     pub evaluations: Vec<Evaluation>,
+    /// Where its time went.
+    pub seconds: Seconds,
 }
 
 /// What a front end can do to a run.
@@ -81,6 +89,7 @@ pub fn train(
     sink: Arc<dyn Sink>,
     control: &dyn Control,
 ) -> Result<Summary> {
+    let began = Instant::now();
     options.validate()?;
     let default_folder = || Location::parse(&format!("runs/{}", dataset.name()));
     let folder = options.run_dir.clone().map_or_else(default_folder, Ok)?;
@@ -89,15 +98,16 @@ pub fn train(
     let Start { ref dataset, options, model, model_as_given, pretrained, saved } =
         Start::find(&folder, dataset, options, &sink)?;
 
-    let step =
-        options.step.resolve(pretrained.model.as_ref(), Lengths::of(dataset), devices.layout)?;
-    let plan = options.plan(&step, dataset.rows_per_epoch("train")?);
+    let steps =
+        &options.step.resolve_buckets(pretrained.model.as_ref(), dataset, devices.layout)?;
+    let step = &steps[0];
+    let plan = options.plan(step, dataset.rows_per_epoch("train")?);
     let resumed_from = saved.as_ref().map(|checkpoint| checkpoint.state().step);
     let done = resumed_from.unwrap_or(0);
     if runtime.process_count() > 1 {
         folder::check_shared(&folder, done, runtime)?;
     }
-    let summary = Summary {
+    let mut summary = Summary {
         run_dir: folder.to_string(),
         device: runtime.describe(),
         step: done,
@@ -124,13 +134,12 @@ pub fn train(
     }
 
     // Whatever can fail quickly, such as a folder that cannot be written, comes before compiling.
-    let mut feed = infeed::Options::new(step.batch_size);
-    (feed.seed, feed.first_step) = (plan.seed, done);
-    feed.rows = runtime.local_rows(&step.mesh, step.batch_size)?;
-    feed.threads = options.threads.map_or(feed.threads, |threads| threads.min(MOST_THREADS));
-    let infeed = Infeed::train(dataset, "train", feed)?;
-    let evaluators = evaluators(dataset, &devices, &pretrained, &step, plan.eval_every > 0)?;
-    let settings = settings::resolved(&folder, &model, &options, &step, &plan);
+    let feeder = Feeder { devices: &devices, steps, plan: &plan };
+    let infeed = feeder.infeed(dataset, &options, done)?;
+    let threads = options.feed(step.batch_size, plan.seed).threads;
+    let (watch, infeed) = Watch::new(dataset, steps, infeed, threads);
+    let evaluators = &evaluators(dataset, &devices, &pretrained, step, plan.eval_every > 0)?;
+    let settings = settings::resolved(&folder, &model, &options, step, &plan);
     let is_first_host = runtime.process_index() == 0;
     let _lock = is_first_host.then(|| folder::lock(&folder)).transpose()?;
     let report = is_first_host.then(|| {
@@ -154,20 +163,14 @@ pub fn train(
     };
 
     let run = || {
-        let (compiled, state) = std::thread::scope(|scope| {
-            let state = scope.spawn(|| load_state(&devices, &step, &pretrained, saved.as_ref()));
-            (devices.compile(step.trace()), state.join().expect("loading does not panic"))
-        });
-        let (compiled, state) = (compiled?, state?);
+        let stepper = Stepper::new(&devices, steps, &pretrained, saved.as_ref())?;
         let writer = Writer::new(&folder, plan.keep, runtime, sink.clone())?;
-        let setting = run::Setting { devices: &devices, step: &step, plan: &plan, control };
-        Run::new(setting, state, position, report, writer, &evaluators, sink.as_ref())
-            .finish(&compiled, infeed, summary)
+        let setting = run::Setting { devices: &devices, steps, plan: &plan, control, evaluators };
+        summary.seconds.starting = began.elapsed().as_secs_f64();
+        Run::new(setting, stepper, position, report, writer, watch, sink.as_ref())
+            .finish(infeed, summary)
     };
-    run().map_err(|error| match runtime::is_out_of_memory(&error) && error.hint().is_none() {
-        true => error.with_hint(advice::to_fit(&step, None)),
-        false => error,
-    })
+    run().map_err(|error| advice::for_step(error, step))
 }
 
 /// One for each validation split of each task.
@@ -189,28 +192,4 @@ fn evaluators(
             Evaluator::new(devices, pretrained, &parameters, cache, split, rows, false)
         })
         .collect()
-}
-
-/// The step's first arguments: the parameters, and then the optimizer's slots.
-fn load_state(
-    devices: &Devices,
-    step: &Step,
-    pretrained: &Pretrained,
-    saved: Option<&Checkpoint>,
-) -> Result<Vec<DeviceArray>> {
-    let mut state = devices.load(&step.parameters(), |parameter| pretrained.weight(parameter))?;
-    let slots = saved.map(Checkpoint::slots);
-    state.extend(devices.load(&step.slots(), |slot| {
-        match &slots {
-            None => Ok(HostArray::zeros(slot.shape())),
-            Some(slots) if slots.dims(&slot.name).is_some() => {
-                slots.read(&slot.name, &slot.shape())
-            }
-            Some(_) => {
-                Err(Error::new(format!("the checkpoint has no optimizer slot {}", slot.name))
-                    .with_hint("pass the --freeze patterns that the run started with"))
-            }
-        }
-    })?);
-    Ok(state)
 }

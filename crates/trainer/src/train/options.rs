@@ -1,6 +1,7 @@
 //! What a user can ask of a run, and the defaults for the rest.
 
 use globset::Glob;
+use tpuft_pipeline::infeed::{self, Dataset};
 use tpuft_pipeline::store::Location;
 use tpuft_pipeline::{Error, Result};
 
@@ -11,11 +12,14 @@ use crate::nn::{Precision, Remat};
 use crate::optim::{LearningRate, Optimizer, Schedule};
 use crate::placement::Layout;
 
+/// More infeed threads than this only get in each other's way.
+const MOST_THREADS: usize = 64;
+
 /// What shapes the compiled step. What is left as `None` gets a default.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct StepOptions {
-    /// Rows per step, over all devices. The default is 8 for each.
+    /// Rows per step, over all devices. The default is the model family's for each.
     pub batch_size: Option<usize>,
     /// Gives the batch size as this number over the longest feature's length.
     pub tokens_per_batch: Option<usize>,
@@ -33,12 +37,14 @@ pub struct StepOptions {
     pub dropout: Option<f64>,
     /// The weight of the squared log normaliser. The default is the model family's.
     pub z_loss: Option<f64>,
-    /// Shrinks matrices by this times the learning rate each step. The default is none.
+    /// Shrinks matrices by this times the learning rate each step. The default is the family's.
     pub weight_decay: Option<f64>,
-    /// Scales the gradient down to this norm when it is larger. The default is not to.
+    /// Scales the gradient down to this norm when it is larger. The default is the family's.
     pub clip_norm: Option<f64>,
     /// Patterns such as `encoder.*`, for parameters that do not train.
     pub freeze: Vec<String>,
+    /// Trains LoRA adapters of this rank, and leaves the weights as they are.
+    pub lora_rank: Option<usize>,
 }
 
 /// A whole run. What is left as `None` gets a default.
@@ -49,17 +55,19 @@ pub struct Options {
     pub step: StepOptions,
     /// A hub id, a model folder or a run folder. The default is the model the cache was made for.
     pub model: Option<String>,
+    /// Takes only the model's configuration and tokenizer, and starts from random weights.
+    pub from_scratch: bool,
     /// The default is `runs/NAME`.
     pub run_dir: Option<Location>,
     /// The length of the whole run, counting steps before a resume.
     pub steps: Option<u64>,
     /// The same in passes over the data. The default is one.
     pub epochs: Option<f64>,
-    /// The peak rate. The default is the optimizer's.
+    /// The peak rate. The default is the model family's, or else the optimizer's.
     pub learning_rate: Option<f64>,
-    /// The default is constant.
+    /// The default is the model family's.
     pub schedule: Option<Schedule>,
-    /// The default is none, or a tenth of the run for the inverse square root.
+    /// The default is the model family's, or else a tenth of the run for the inverse square root.
     pub warmup_steps: Option<u64>,
     /// Decides the data order and dropout. The default is 0.
     pub seed: Option<u64>,
@@ -102,6 +110,7 @@ impl StepOptions {
         check("microbatches", self.microbatches.map(|n| n as f64), "from 1 to 10^6", |n| {
             (1.0..=1e6).contains(&n)
         })?;
+        check("lora-rank", self.lora_rank.map(|n| n as f64), "from 1 up", |rank| rank >= 1.0)?;
         check("dropout", self.dropout, "from 0 up to, but not, 1", |p| (0.0..1.0).contains(&p))?;
         check("z-loss", self.z_loss, "from 0 up", |weight| weight >= 0.0)?;
         check("weight-decay", self.weight_decay, "from 0 up", |decay| decay >= 0.0)?;
@@ -117,14 +126,29 @@ impl StepOptions {
         self.optimizer.unwrap_or(model.recipe().optimizer)
     }
 
+    /// A step for each of the data's buckets. All take the rows that the longest can.
+    pub(crate) fn resolve_buckets<'a>(
+        &self,
+        model: &'a dyn Model,
+        dataset: &Dataset,
+        layout: Layout,
+    ) -> Result<Vec<Step<'a>>> {
+        let resolve = |bucket: infeed::Lengths| {
+            let features = model.features(bucket.into())?;
+            Ok(Step { features, ..self.resolve(model, Lengths::of(dataset), layout)? })
+        };
+        dataset.buckets().into_iter().map(resolve).collect()
+    }
+
     pub(crate) fn resolve<'a>(
         &self,
         model: &'a dyn Model,
         lengths: Lengths,
         layout: Layout,
     ) -> Result<Step<'a>> {
-        let microbatches = self.microbatches.unwrap_or(1);
-        let batch_size = layout.batch_size(self.rows(lengths), microbatches, lengths.longest());
+        let (recipe, microbatches) = (model.recipe(), self.microbatches.unwrap_or(1));
+        let rows = self.rows(lengths).unwrap_or(layout.rows(recipe.rows_per_device, microbatches));
+        let batch_size = layout.batch_size(Some(rows), microbatches, lengths.longest());
         let batch_size = batch_size.map_err(|error| match self.tokens_per_batch {
             Some(tokens) => {
                 let unit =
@@ -154,9 +178,9 @@ impl StepOptions {
             }
             patterns.push(glob);
         }
-        let (frozen, trained): (Vec<_>, Vec<_>) = parameters
-            .into_iter()
-            .partition(|p| patterns.iter().any(|glob| glob.is_match(&p.name)));
+        let (frozen, trained): (Vec<_>, Vec<_>) = parameters.into_iter().partition(|p| {
+            model.is_frozen(&p.name) || patterns.iter().any(|glob| glob.is_match(&p.name))
+        });
         if trained.is_empty() {
             return Err(Error::usage("--freeze leaves nothing to train").with_hint("narrow it"));
         }
@@ -173,14 +197,14 @@ impl StepOptions {
             microbatches,
             precision: layout.precision,
             remat: self.remat.unwrap_or(if layout.is_accelerator {
-                Remat::FeedForward
+                recipe.remat
             } else {
                 Remat::None
             }),
-            dropout: self.dropout.unwrap_or(model.recipe().dropout),
-            z_loss: self.z_loss.unwrap_or(model.recipe().z_loss),
-            weight_decay: self.weight_decay.unwrap_or(0.0),
-            clip_norm: self.clip_norm,
+            dropout: self.dropout.unwrap_or(recipe.dropout),
+            z_loss: self.z_loss.unwrap_or(recipe.z_loss),
+            weight_decay: self.weight_decay.unwrap_or(recipe.weight_decay),
+            clip_norm: self.clip_norm.or(recipe.clip_norm),
         })
     }
 }
@@ -208,14 +232,25 @@ impl Options {
         self.step.validate()
     }
 
+    /// How the infeed of a whole batch is set up.
+    pub(crate) fn feed(&self, batch_size: usize, seed: u64) -> infeed::Options {
+        let mut feed = infeed::Options::new(batch_size);
+        feed.seed = seed;
+        feed.threads = self.threads.map_or(feed.threads, |threads| threads.min(MOST_THREADS));
+        feed
+    }
+
     pub(crate) fn plan(&self, step: &Step, rows_per_epoch: u64) -> Plan {
         let rows = self.epochs.unwrap_or(1.0) * rows_per_epoch as f64;
         let steps = self.steps.unwrap_or((rows / step.batch_size as f64).ceil() as u64);
         let optimizer = self.step.optimizer_for(step.model);
-        let schedule = self.schedule.unwrap_or(Schedule::Constant);
-        let warmup = if schedule == Schedule::InverseSqrt { steps / 10 } else { 0 };
+        let recipe = step.model.recipe();
+        let schedule = self.schedule.unwrap_or(recipe.schedule);
+        let warmup = recipe.warmup_steps.filter(|_| schedule == recipe.schedule);
+        let warmup =
+            warmup.unwrap_or(if schedule == Schedule::InverseSqrt { steps / 10 } else { 0 });
         let rate = LearningRate {
-            peak: self.learning_rate.unwrap_or(optimizer.default_rate()),
+            peak: self.learning_rate.unwrap_or(recipe.rate_for(optimizer)),
             schedule,
             warmup_steps: self.warmup_steps.unwrap_or(warmup),
             total_steps: steps,

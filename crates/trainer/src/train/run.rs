@@ -1,62 +1,55 @@
-//! The loop. It runs ahead of the device, and reads each step's outcome a little later.
+//! The loop: steps, and between them logging, evaluation and checkpoints.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use crossbeam_channel::Receiver;
 use tpuft_pipeline::Result;
-use tpuft_pipeline::infeed::Infeed;
+use tpuft_pipeline::infeed::Batch;
 use tpuft_pipeline::progress::{Bar, Silent, Sink, Unit};
+use tracing::info_span;
 
-use super::feed::{self, Inputs};
-use super::meter::{Meter, Span};
+use super::feed::{Feeder, Inputs};
+use super::meter::{Seconds, Span};
 use super::options::Plan;
-use super::step::{Outcome, Step};
+use super::step::Step;
+use super::stepper::{Finished, Stepper};
+use super::watch::Watch;
 use super::{Control, Summary, advice};
 use crate::checkpoint::{Score, State, Writer};
 use crate::eval::{Evaluation, Evaluator};
-use crate::placement::{Compiled, Devices};
+use crate::placement::Devices;
 use crate::report::Report;
-use crate::runtime::{Arg, DeviceArray};
 
 /// What stays the same throughout a run.
 #[derive(Clone, Copy)]
 pub(super) struct Setting<'a> {
     pub devices: &'a Devices,
-    pub step: &'a Step<'a>,
+    /// One for each bucket. They differ only in their features.
+    pub steps: &'a [Step<'a>],
     pub plan: &'a Plan,
     pub control: &'a dyn Control,
-}
-
-/// A step that has been dispatched, and whose outcome has not been read.
-struct InFlight {
-    number: u64,
-    outcome: DeviceArray,
-    /// Held until the step is done, since freeing an array waits for the programs that read it.
-    inputs: Inputs,
+    pub evaluators: &'a [Evaluator],
 }
 
 pub(super) struct Run<'a> {
     setting: Setting<'a>,
-    evaluators: &'a [Evaluator],
     sink: &'a dyn Sink,
     bar: Box<dyn Bar>,
     /// `None` on every host but the first.
     report: Option<Report>,
     writer: Writer,
 
-    /// The parameters and slots, as they will be after step `position.step`.
-    state: Vec<DeviceArray>,
+    /// Its state is that after step `position.step`.
+    stepper: Stepper,
     position: State,
-    in_flight: VecDeque<InFlight>,
-    /// How many steps may be in flight when the next is dispatched.
-    lag: usize,
     stop: Arc<AtomicBool>,
     /// The step after which all hosts stop, once one of them has asked to.
     agreed_stop: Option<u64>,
 
-    meter: Meter,
+    watch: Watch<'a>,
+    seconds: Seconds,
     since_log: Span,
     whole_run: Span,
     loss: Option<f64>,
@@ -66,28 +59,25 @@ pub(super) struct Run<'a> {
 impl<'a> Run<'a> {
     pub(super) fn new(
         setting: Setting<'a>,
-        state: Vec<DeviceArray>,
+        stepper: Stepper,
         position: State,
         report: Option<Report>,
         writer: Writer,
-        evaluators: &'a [Evaluator],
+        watch: Watch<'a>,
         sink: &'a dyn Sink,
     ) -> Self {
         Self {
             setting,
-            evaluators,
             sink: if report.is_some() { sink } else { &Silent },
             bar: Box::new(Silent),
             report,
             writer,
-            state,
+            stepper,
             position,
-            in_flight: VecDeque::new(),
-            // A CPU's steps are long, and one more in flight would only delay a stop.
-            lag: if setting.devices.runtime.is_accelerator() { 3 } else { 1 },
             stop: Arc::default(),
             agreed_stop: None,
-            meter: Meter::start(),
+            watch,
+            seconds: Seconds::default(),
             since_log: Span::default(),
             whole_run: Span::default(),
             loss: None,
@@ -98,11 +88,10 @@ impl<'a> Run<'a> {
     /// Takes the remaining steps, and fills in `summary`.
     pub(super) fn finish(
         mut self,
-        step: &Compiled,
-        infeed: Infeed,
+        infeed: impl Iterator<Item = Result<Batch>> + Send,
         summary: Summary,
     ) -> Result<Summary> {
-        let Setting { devices, plan, control, .. } = self.setting;
+        let Setting { devices, steps, plan, control, evaluators } = self.setting;
         if self.position.step == 0 {
             self.evaluate()?;
         }
@@ -110,34 +99,43 @@ impl<'a> Run<'a> {
         self.bar = self.sink.bar("step", Unit::Count, Some(plan.steps));
         self.bar.skip(self.position.step);
 
-        let (stop, done) = (self.stop.clone(), self.position.step);
-        let shared = (devices, self.setting.step, plan);
+        let (stop, numbers) = (self.stop.clone(), self.position.step + 1..=plan.steps);
         std::thread::scope(|scope| {
-            self.take_steps(step, feed::start(scope, infeed, done, shared, &stop))
+            self.take_steps(Feeder { devices, steps, plan }.start(scope, infeed, numbers, &stop)?)
         })?;
         if plan.steps == 0 {
             self.save()?;
         }
+        let start = Instant::now();
         self.writer.finish()?;
+        let Span { elapsed, starved, .. } = self.whole_run;
+        let seconds = Seconds {
+            starting: summary.seconds.starting,
+            stepping: elapsed.saturating_sub(starved).as_secs_f64(),
+            waiting: starved.as_secs_f64(),
+            saving: self.seconds.saving + start.elapsed().as_secs_f64(),
+            ..self.seconds
+        };
         Ok(Summary {
             step: self.position.step,
             interrupted: self.position.step < plan.steps
-                || (self.may_stop_now() && self.evaluations.len() < self.evaluators.len()),
+                || (self.may_stop_now() && self.evaluations.len() < evaluators.len()),
             loss: self.loss,
             tokens_per_second: self.whole_run.tokens_per_second(),
             infeed_wait: self.whole_run.infeed_wait(),
             compilations: devices.runtime.compilations(),
             evaluations: self.evaluations,
+            seconds,
             ..summary
         })
     }
 
-    fn take_steps(&mut self, step: &Compiled, feed: Receiver<Result<Inputs>>) -> Result<()> {
+    fn take_steps(&mut self, feed: Receiver<Result<Inputs>>) -> Result<()> {
         let (plan, first) = (self.setting.plan, self.position.step + 1);
         let mut saved = self.position.step;
-        self.meter = Meter::start();
+        self.stepper.restart_clock();
         for number in first..=plan.steps {
-            let inputs = match self.next_inputs(&feed)? {
+            let inputs = match self.stepper.next_inputs(&feed)? {
                 Ok(inputs) => inputs,
                 // The steps so far are sound, so a bad block costs none of them. On a pod the
                 // other hosts would not join the save.
@@ -147,21 +145,18 @@ impl<'a> Run<'a> {
                 }
                 Err(error) => return Err(error),
             };
-            let state = std::mem::take(&mut self.state).into_iter();
-            self.state =
-                step.run(state.map(Arg::Donate).chain(inputs.arrays.iter().map(Arg::Keep)))?;
-            let outcome = self.state.pop().expect("the outcome is the last result");
-            self.in_flight.push_back(InFlight { number, outcome, inputs });
+            self.stepper.dispatch(number, Arc::new(inputs))?;
             (self.position.step, self.position.validation) = (number, None);
             self.evaluations.clear();
             if number == first {
                 self.setting.control.first_step_dispatched();
             }
-            self.settle(self.lag)?;
+            self.settle(self.stepper.lag())?;
             self.writer.poll()?;
 
             let stopping = self.agreed_stop == Some(number) || self.may_stop_now();
-            let evaluating = !self.evaluators.is_empty() && plan.is_due(plan.eval_every, number);
+            let evaluating =
+                !self.setting.evaluators.is_empty() && plan.is_due(plan.eval_every, number);
             let saving = stopping || plan.is_due(plan.save_every, number);
             if evaluating || saving {
                 self.settle(0)?;
@@ -172,7 +167,7 @@ impl<'a> Run<'a> {
                     saved = number;
                 }
                 evaluated?;
-                self.meter = Meter::start();
+                self.stepper.restart_clock();
             }
             if stopping {
                 break;
@@ -181,34 +176,19 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// The outer error is a step's, the inner one the infeed's.
-    ///
-    /// Waiting for a batch costs nothing while the device still has steps to run, so those are
-    /// seen through first, and only the rest counts as infeed wait.
-    fn next_inputs(&mut self, feed: &Receiver<Result<Inputs>>) -> Result<Result<Inputs>> {
-        while feed.is_empty() && !self.in_flight.is_empty() {
-            self.settle(self.in_flight.len() - 1)?;
-        }
-        let receive = || feed.recv().expect("the feed sends every step, or an error");
-        Ok(if feed.is_empty() { self.meter.starve(receive) } else { receive() })
-    }
-
     /// Waits for the oldest steps and records them, until at most `keep` are in flight.
     fn settle(&mut self, keep: usize) -> Result<()> {
         let plan = self.setting.plan;
-        while self.in_flight.len() > keep {
-            let InFlight { number, outcome, inputs } =
-                self.in_flight.pop_front().expect("not empty");
-            outcome.wait()?;
-            let span = self.meter.lap(inputs.tokens);
-            let outcome = Outcome::read(&outcome.to_host()?);
+        self.stepper.settle(keep)?;
+        while let Some(Finished { number, outcome, lap }) = self.stepper.take_finished() {
             outcome.check(number)?;
             if outcome.stop {
                 // Every host has read this outcome by the time that it dispatches that step.
-                self.agreed_stop.get_or_insert(number + self.lag as u64);
+                self.agreed_stop.get_or_insert(number + self.stepper.lag() as u64);
             }
-            self.since_log.add(span);
-            self.whole_run.add(span);
+            self.since_log.add(lap);
+            self.whole_run.add(lap);
+            self.watch.observe(lap, number == plan.steps, self.sink)?;
             self.loss = Some(outcome.loss);
 
             let (speed, wait) = (self.since_log.tokens_per_second(), self.since_log.infeed_wait());
@@ -240,10 +220,17 @@ impl<'a> Run<'a> {
     }
 
     fn evaluate(&mut self) -> Result<()> {
-        let Setting { devices, step, .. } = self.setting;
-        let (number, weights) = (self.position.step, &self.state[..step.parameters().len()]);
-        let mut evaluations = Vec::new();
-        for evaluator in self.evaluators {
+        let start = Instant::now();
+        let result = info_span!("evaluate").in_scope(|| self.run_evaluators());
+        self.seconds.evaluating += start.elapsed().as_secs_f64();
+        result
+    }
+
+    fn run_evaluators(&mut self) -> Result<()> {
+        let Setting { devices, steps, evaluators, .. } = self.setting;
+        let weights = &self.stepper.state()[..steps[0].parameters().len()];
+        let (number, mut evaluations) = (self.position.step, Vec::new());
+        for evaluator in evaluators {
             let result = evaluator.run(devices, weights, self.sink, &|| self.may_stop_now());
             match result.map_err(advice::for_evaluation)? {
                 Some(evaluation) => {
@@ -267,20 +254,26 @@ impl<'a> Run<'a> {
     }
 
     fn save(&mut self) -> Result<()> {
-        let (parameters, slots) = (self.setting.step.parameters(), self.setting.step.slots());
-        let (values, slot_values) = self.state.split_at(parameters.len());
+        let (_span, start) = (info_span!("save").entered(), Instant::now());
+        let step = &self.setting.steps[0];
+        let (parameters, slots) = (step.parameters(), step.slots());
+        let (values, slot_values) = self.stepper.state().split_at(parameters.len());
         let parameters = parameters.into_iter().map(|parameter| parameter.name).zip(values);
+        // Those are read from the model that the run began with.
+        let parameters = parameters.filter(|(name, _)| !step.model.is_frozen(name));
         let slots = slots.into_iter().map(|slot| slot.name).zip(slot_values);
-        self.writer.save(self.position.clone(), parameters, slots)
+        self.writer.save(self.position.clone(), parameters, slots)?;
+        self.seconds.saving += start.elapsed().as_secs_f64();
+        Ok(())
     }
 }
 
 /// What the best checkpoint is chosen by: the main metric of a single split, or else the mean loss.
 fn score(evaluations: &[Evaluation]) -> Option<Score> {
     if let [only] = evaluations
-        && let Some((metric, value)) = only.metrics.first()
+        && let Some(score) = only.score()
     {
-        return Some(Score { metric: metric.clone(), value: *value, higher_is_better: true });
+        return Some(score);
     }
     let total = evaluations.iter().map(|evaluation| evaluation.loss).reduce(|a, b| a + b)?;
     let value = total / evaluations.len() as f64;

@@ -36,6 +36,8 @@ pub(super) fn resolved(
         "dropout": step.dropout,
         "z_loss": step.z_loss,
         "freeze": options.step.freeze,
+        "lora_rank": options.step.lora_rank,
+        "from_scratch": options.from_scratch.then_some(true),
         "seed": number(plan.seed),
         "mesh": step.mesh.to_string(),
         "dtype": step.precision.name(),
@@ -73,6 +75,8 @@ pub(super) fn inherit(options: &mut Options, saved: &Settings) {
     fill(&mut options.step.clip_norm, saved, "clip_norm");
     fill(&mut options.step.dropout, saved, "dropout");
     fill(&mut options.step.z_loss, saved, "z_loss");
+    fill(&mut options.step.lora_rank, saved, "lora_rank");
+    options.from_scratch = saved.contains_key("from_scratch");
     options.schedule = options.schedule.or_else(|| saved.get("schedule")?.as_str()?.parse().ok());
     let mut freeze = Some(options.step.freeze.clone()).filter(|patterns| !patterns.is_empty());
     fill(&mut freeze, saved, "freeze");

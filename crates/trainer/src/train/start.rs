@@ -12,7 +12,7 @@ use tpuft_pipeline::{Error, Result};
 use super::options::Options;
 use super::{folder, settings};
 use crate::checkpoint::{Checkpoint, State};
-use crate::models::{Lengths, Pretrained};
+use crate::models::{Fresh, Lengths, Pretrained};
 
 pub(super) struct Start {
     pub dataset: Dataset,
@@ -35,13 +35,13 @@ impl Start {
         let locate = |spec: &str| ModelFiles::locate(spec, sink.clone());
         let Some(checkpoint) = Checkpoint::latest(run, sink.as_ref())? else {
             folder::check_unused(run, sink.as_ref())?;
-            let files = locate(options.model.as_deref().unwrap_or(dataset.model()))?;
+            let (model, pretrained) = afresh(dataset, options, sink)?;
             return Ok(Self {
                 dataset: dataset.clone(),
                 options: options.clone(),
-                model: files.name().into(),
+                model,
                 model_as_given: options.model.clone(),
-                pretrained: Pretrained::open(&files, dataset, sink)?,
+                pretrained,
                 saved: None,
             });
         };
@@ -66,6 +66,22 @@ impl Start {
             saved: Some(checkpoint),
         })
     }
+}
+
+/// The model that a new run begins with, and its full name.
+pub(super) fn afresh(
+    dataset: &Dataset,
+    options: &Options,
+    sink: &Arc<dyn Sink>,
+) -> Result<(String, Pretrained)> {
+    let files =
+        ModelFiles::locate(options.model.as_deref().unwrap_or(dataset.model()), sink.clone())?;
+    let fresh = Fresh {
+        seed: options.seed.unwrap_or(0),
+        from_scratch: options.from_scratch,
+        lora_rank: options.step.lora_rank,
+    };
+    Ok((files.name().into(), Pretrained::start(&files, dataset, fresh, sink)?))
 }
 
 /// The build that a saved run was reading, if its cache has been rebuilt since and the old build is
@@ -115,6 +131,11 @@ fn continued(
         ("--batch-size ", saved.batch_size.to_string(), text(rows.as_ref().map(|n| n as _))),
         ("--seed ", saved.seed.to_string(), text(options.seed.as_ref().map(|n| n as _))),
         ("--optimizer ", saved.optimizer.clone(), options.step.optimizer.map(|o| o.to_string())),
+        (
+            "--lora-rank ",
+            saved.settings.get("lora_rank").map_or("unset".into(), ToString::to_string),
+            options.step.lora_rank.map(|rank| rank.to_string()),
+        ),
         ("data order version ", saved.order_version.to_string(), text(Some(&ORDER_VERSION))),
     ] {
         if let Some(now) = now.filter(|now| *now != before) {

@@ -7,9 +7,9 @@ use tpuft_pipeline::{Error, Result};
 use crate::array::{DType, HostArray};
 use crate::graph::{Graph, Program, ProgramBuilder, Tensor};
 use crate::mesh::{Axis, Mesh, Sharding};
-use crate::models::{Feature, Features, Model, declare_batch};
+use crate::models::{Feature, Features, Lengths, Model, declare_batch};
 use crate::nn::{Dropout, Keys, Mode, Parameter, Precision, Remat, Scope, row_keys};
-use crate::optim::Rule;
+use crate::optim::{Optimizer, Rule};
 
 /// Everything that shapes the step's program.
 pub(crate) struct Step<'a> {
@@ -96,6 +96,19 @@ impl Step<'_> {
             (HostArray::new(&[coefficients.len()], coefficients), Sharding::replicated()),
             (HostArray::new(&[stop.len()], stop), Sharding::new(&[&Axis::ALL])),
         ]
+    }
+
+    /// The FLOPs that the model needs for a step on rows of these lengths, with nothing recomputed.
+    pub(crate) fn flops_at(&self, inputs: Option<usize>, targets: usize) -> Result<f64> {
+        let step = Step {
+            rule: Optimizer::Sgd.rule(),
+            trained: self.trained.clone(),
+            frozen: self.frozen.clone(),
+            features: self.model.features(Lengths { inputs, targets })?,
+            remat: Remat::None,
+            ..*self
+        };
+        Ok(step.trace().flops)
     }
 
     /// The arguments are the trained parameters, the frozen ones, the slots, the features and the
