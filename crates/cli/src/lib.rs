@@ -58,6 +58,7 @@ impl Cli {
 /// It acts as the process's `main`: it prints, handles signals and may exit. Call it once.
 pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     let terminal = Arc::new(Terminal::new());
+    tpuft_pipeline::store::report_to(terminal.clone());
     let run = |cli: Cli| {
         let context = Context { sink: terminal.clone(), output: Output::new(cli.json) };
         cli.run(&context)
