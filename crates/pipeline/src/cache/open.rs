@@ -7,7 +7,7 @@ use bytes::Bytes;
 use rayon::prelude::*;
 
 use super::manifest::{Checksum, Compression, MANIFEST, Manifest, REBUILD, is_file_name};
-use super::{Split, current};
+use super::{Speech, Split, current};
 use crate::schema::{Feature, Objective};
 use crate::source::find::split_name;
 use crate::store::Location;
@@ -166,6 +166,11 @@ impl Cache {
     /// The features of its rows, as stored.
     pub fn features(&self) -> &[Feature] {
         &self.0.manifest.features
+    }
+
+    /// What turns audio into a model's input, if its inputs are speech.
+    pub fn speech(&self) -> Option<&Speech> {
+        self.0.manifest.speech.as_ref()
     }
 
     /// How its blocks are stored.

@@ -1,55 +1,89 @@
-//! Fills a batch's arrays from stored rows: widens the ids, and derives what the cache leaves out.
-
-use std::iter::once;
-use std::ops::Range;
+//! Makes a batch out of a plan: decodes its blocks, finds it memory, and has that filled.
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::batch::{Batch, Dtype, Example, Feature};
-use super::dataset::{Lengths, Member};
+use super::dataset::Lengths;
+use super::member::Member;
 use super::meter::{Counter, Meter};
 use super::noise::Scratch;
 use super::plan::{Pick, Plan};
-use super::random::Purpose;
+use super::{SpecAugment, speech, text};
 use crate::Result;
-use crate::cache::{Block, BlockReader, Column, Split};
-use crate::schema::{Objective, Values};
-
-const ENCODER: [&str; 3] = ["encoder_input_tokens", "encoder_segment_ids", "encoder_positions"];
-const DECODER: [&str; 5] = [
-    "decoder_target_tokens",
-    "decoder_input_tokens",
-    "decoder_segment_ids",
-    "decoder_positions",
-    "decoder_loss_weights",
-];
+use crate::cache::{Block, BlockReader, Speech, Split};
+use crate::schema::Objective;
 
 /// What all batches of an infeed have in common.
 pub(super) struct Layout {
     pub(super) members: Vec<Member>,
     pub(super) splits: Vec<Split>,
-    pub(super) lengths: Lengths,
+    pub(super) buckets: Vec<Bucket>,
     pub(super) rows: usize,
     pub(super) seed: u64,
     pub(super) start_id: i32,
     /// The EOS and the sentinels, if any member needs them.
     pub(super) specials: (i32, Vec<u32>),
+    pub(super) speech: Option<Speech>,
+    pub(super) augment: SpecAugment,
     pub(super) lists_examples: bool,
     pub(super) meter: Meter,
 }
 
 impl Layout {
-    fn arrays(&self) -> impl Iterator<Item = (&'static str, usize)> {
-        let encoder = self.lengths.inputs.map(|length| ENCODER.map(|name| (name, length)));
-        encoder.into_iter().flatten().chain(DECODER.map(|name| (name, self.lengths.targets)))
-    }
-
-    /// How many values a batch holds.
+    /// How many values the largest batch holds.
     pub(super) fn size(&self) -> usize {
-        self.rows * self.arrays().map(|(_, length)| length).sum::<usize>()
+        self.rows * self.buckets.iter().map(Bucket::row_size).max().unwrap_or(0)
     }
 }
+
+/// One shape of batch. Its arrays lie end to end in one piece of memory.
+pub(super) struct Bucket {
+    lengths: Lengths,
+    arrays: Vec<Array>,
+}
+
+impl Bucket {
+    pub(super) fn new(lengths: Lengths, frame_width: Option<usize>) -> Self {
+        let arrays = match frame_width {
+            Some(width) => speech::describe(lengths, width),
+            None => text::describe(lengths),
+        };
+        Self { lengths, arrays }
+    }
+
+    fn row_size(&self) -> usize {
+        self.arrays.iter().map(Array::row_size).sum()
+    }
+}
+
+pub(super) struct Array {
+    pub(super) name: &'static str,
+    pub(super) length: usize,
+    /// For frames of floats, how many each has.
+    pub(super) width: Option<usize>,
+}
+
+impl Array {
+    pub(super) fn ids(name: &'static str, length: usize) -> Self {
+        Self { name, length, width: None }
+    }
+
+    fn row_size(&self) -> usize {
+        self.length * self.width.unwrap_or(1)
+    }
+
+    /// Takes the array off the front of a batch's memory.
+    fn take(&self, memory: &mut Bytes, rows: usize) -> Feature {
+        let bytes = memory.split_to(rows * self.row_size() * size_of::<i32>());
+        let (dtype, rank) = if self.width.is_some() { (Dtype::F32, 3) } else { (Dtype::I32, 2) };
+        let dims = [rows, self.length, self.width.unwrap_or(1)];
+        Feature { name: self.name, dtype, dims, rank, bytes }
+    }
+}
+
+/// A row of a plan, and the block that holds it.
+pub(super) type Stored<'a> = (&'a Pick, &'a Block);
 
 /// A batch's memory, which returns to its pool when dropped. Fresh memory costs a page fault for
 /// every thousand values, which is more than it costs to fill them.
@@ -88,125 +122,33 @@ impl Assembler {
         for pick in plan.picks.iter().filter(|pick| !pick.block.is_claimed()) {
             let _ = pick.block.get(&mut self.readers[pick.member]);
         }
+        let mut stored = Vec::with_capacity(plan.picks.len());
         for pick in &plan.picks {
-            pick.block.get(&mut self.readers[pick.member])?;
+            stored.push((pick, pick.block.get(&mut self.readers[pick.member])?));
         }
         layout.meter.add(Counter::Batches, 1);
         let span = tracing::info_span!("assemble");
-        layout.meter.time(Counter::Assemble, span, || self.fill_batch(layout, plan))
+        Ok(layout.meter.time(Counter::Assemble, span, || self.fill(layout, plan, &stored)))
     }
 
-    fn fill_batch(&mut self, layout: &Layout, plan: &Plan) -> Result<Batch> {
-        let values = self.pool.1.try_recv().unwrap_or_else(|_| vec![0; layout.size()]);
-        let mut lease = Lease(values, self.pool.0.clone());
-        let (rows, Lengths { inputs, targets }) = (layout.rows, layout.lengths);
-        let inputs = inputs.unwrap_or(0);
-        let (encoder, decoder) = lease.0.split_at_mut(ENCODER.len() * rows * inputs);
-        let (mut encoder, mut decoder) = (arrays(encoder), arrays(decoder));
-        let (mut tokens, mut examples) = ([0, 0], Vec::new());
-        for number in 0..rows {
-            let (encoder, decoder) =
-                (take_row(&mut encoder, inputs), take_row(&mut decoder, targets));
-            let mut row = Row { encoder, decoder, start_id: layout.start_id, filled: [0, 0] };
-            if let Some(pick) = plan.picks.get(number) {
-                let block = pick.block.get(&mut self.readers[pick.member])?;
-                self.fill(&mut row, layout, pick, block);
-                if layout.lists_examples {
-                    list_examples(&mut examples, number, layout, pick, block);
-                }
-            }
-            tokens = [tokens[0] + row.filled[0], tokens[1] + row.filled[1]];
-            row.pad();
-        }
-
-        let mut bytes = Bytes::from_owner(lease);
-        let feature = |(name, length)| {
-            let bytes = bytes.split_to(rows * length * size_of::<i32>());
-            Feature { name, dtype: Dtype::I32, dims: [rows, length, 1], rank: 2, bytes }
+    fn fill(&mut self, layout: &Layout, plan: &Plan, stored: &[Stored]) -> Batch {
+        let (rows, bucket) = (layout.rows, &layout.buckets[plan.bucket]);
+        let memory = self.pool.1.try_recv().unwrap_or_else(|_| vec![0; layout.size()]);
+        let mut lease = Lease(memory, self.pool.0.clone());
+        let values = &mut lease.0[..rows * bucket.row_size()];
+        let tokens = match &layout.speech {
+            Some(speech) => speech::fill(values, layout, bucket.lengths, stored, speech),
+            None => text::fill(values, layout, bucket.lengths, stored, &mut self.scratch),
         };
-        let features = layout.arrays().map(feature).collect();
-        Ok(Batch { step: plan.step, rows, bucket: 0, tokens, features, examples })
-    }
-
-    fn fill(&mut self, row: &mut Row, layout: &Layout, pick: &Pick, block: &Block) {
-        let member = &layout.members[pick.member];
-        let (segments, targets) = (block.segments(pick.row), block.feature(member.targets));
-        let (eos, sentinels) = &layout.specials;
-        let mut load = || {
-            let length = lengths(targets, &segments).sum();
-            widen(targets.values(segments.clone()), self.scratch.raw(length));
-            Purpose::Noise.random(layout.seed, &[pick.slot])
-        };
-        let [inputs, targets] = match member.objective {
-            Objective::Plain => {
-                if let Some(inputs) = member.inputs.map(|position| block.feature(position)) {
-                    widen(inputs.values(segments.clone()), row.encoder[0]);
-                    row.mark_inputs(lengths(inputs, &segments));
-                }
-                widen(targets.values(segments.clone()), row.decoder[0]);
-                let loss_starts = segments.clone().map(|segment| block.loss_start(segment));
-                return row.mark_targets(lengths(targets, &segments).zip(loss_starts));
+        let mut examples = Vec::new();
+        if layout.lists_examples {
+            for (row, (pick, block)) in stored.iter().enumerate() {
+                list_examples(&mut examples, row, layout, pick, block);
             }
-            Objective::SpanCorruption { noise, .. } => {
-                let mut random = load();
-                self.scratch.corrupt_spans(noise, sentinels, *eos, &mut random)
-            }
-            Objective::PrefixLm { inputs_length, targets_length } => {
-                let mut random = load();
-                self.scratch.cut_prefix([inputs_length, targets_length], *eos, &mut random)
-            }
-        };
-        row.encoder[0][..inputs.len()].copy_from_slice(inputs);
-        row.mark_inputs(once(inputs.len()));
-        row.decoder[0][..targets.len()].copy_from_slice(targets);
-        row.mark_targets(once((targets.len(), 0)));
-    }
-}
-
-/// One row of each array, in the order of [`ENCODER`] and [`DECODER`]. The memory is reused, so
-/// every value has to be written.
-struct Row<'a> {
-    encoder: [&'a mut [i32]; 3],
-    decoder: [&'a mut [i32]; 5],
-    start_id: i32,
-    /// How many inputs and targets are real.
-    filled: [usize; 2],
-}
-
-impl Row<'_> {
-    /// Derives the encoder's other arrays from the lengths of its segments.
-    fn mark_inputs(&mut self, lengths: impl Iterator<Item = usize>) {
-        let [_, segment_ids, positions] = &mut self.encoder;
-        for (id, length) in (1..).zip(lengths) {
-            let span = self.filled[0]..self.filled[0] + length;
-            self.filled[0] = span.end;
-            segment_ids[span.clone()].fill(id);
-            count_up(&mut positions[span]);
         }
-    }
-
-    /// Derives the decoder's other arrays from its targets, and each segment's length and loss start.
-    fn mark_targets(&mut self, segments: impl Iterator<Item = (usize, usize)>) {
-        let [targets, inputs, segment_ids, positions, weights] = &mut self.decoder;
-        let last = targets.len() - 1;
-        inputs[1..].copy_from_slice(&targets[..last]);
-        weights.fill(1);
-        for (id, (length, loss_start)) in (1..).zip(segments).filter(|(_, segment)| segment.0 > 0) {
-            let span = self.filled[1]..self.filled[1] + length;
-            self.filled[1] = span.end;
-            inputs[span.start] = self.start_id;
-            if loss_start > 0 {
-                weights[span.start..][..loss_start.min(length)].fill(0);
-            }
-            segment_ids[span.clone()].fill(id);
-            count_up(&mut positions[span]);
-        }
-    }
-
-    /// Zeroes the rest.
-    fn pad(self) {
-        self.encoder.into_iter().for_each(|array| array[self.filled[0]..].fill(0));
-        self.decoder.into_iter().for_each(|array| array[self.filled[1]..].fill(0));
+        let mut memory = Bytes::from_owner(lease);
+        let features = bucket.arrays.iter().map(|array| array.take(&mut memory, rows)).collect();
+        Batch { step: plan.step, rows, bucket: plan.bucket, tokens, features, examples }
     }
 }
 
@@ -222,38 +164,4 @@ fn list_examples(list: &mut Vec<Example>, row: usize, layout: &Layout, pick: &Pi
         references: block.references(stored).map(String::from).collect(),
         group: block.group(stored),
     }));
-}
-
-/// Cuts memory into equal arrays.
-fn arrays<const N: usize>(mut values: &mut [i32]) -> [&mut [i32]; N] {
-    let size = values.len() / N;
-    std::array::from_fn(|_| values.split_off_mut(..size).unwrap_or_default())
-}
-
-fn take_row<'a, const N: usize>(
-    arrays: &mut [&'a mut [i32]; N],
-    length: usize,
-) -> [&'a mut [i32]; N] {
-    arrays.each_mut().map(|array| array.split_off_mut(..length).unwrap_or_default())
-}
-
-fn lengths<'a>(
-    column: &'a Column,
-    segments: &Range<usize>,
-) -> impl Iterator<Item = usize> + use<'a> {
-    let offsets = &column.offsets()[segments.start..=segments.end];
-    offsets.windows(2).map(|pair| (pair[1] - pair[0]) as usize)
-}
-
-fn count_up(positions: &mut [i32]) {
-    positions.iter_mut().enumerate().for_each(|(index, position)| *position = index as i32);
-}
-
-fn widen(values: Values, out: &mut [i32]) {
-    match values {
-        Values::U8(ids) => out.iter_mut().zip(ids).for_each(|(out, &id)| *out = id.into()),
-        Values::U16(ids) => out.iter_mut().zip(ids).for_each(|(out, &id)| *out = id.into()),
-        Values::U32(ids) => out.iter_mut().zip(ids).for_each(|(out, &id)| *out = id as i32),
-        Values::F16(_) | Values::F32(_) => unreachable!("a data set's features hold ids"),
-    }
 }

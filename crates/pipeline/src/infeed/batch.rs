@@ -84,7 +84,8 @@ impl Batch {
 
     /// Every feature: `encoder_input_tokens`, `encoder_segment_ids` and `encoder_positions` if there
     /// are inputs, then `decoder_target_tokens`, `decoder_input_tokens`, `decoder_segment_ids`,
-    /// `decoder_positions` and `decoder_loss_weights`.
+    /// `decoder_positions` and `decoder_loss_weights`. Speech has `encoder_input_features`,
+    /// `encoder_segment_ids`, `decoder_target_tokens` and `decoder_segment_ids`.
     pub fn features(&self) -> &[Feature] {
         &self.features
     }

@@ -4,12 +4,14 @@ use std::sync::{Arc, OnceLock};
 
 use sha2::{Digest, Sha256};
 
-use super::assemble::Layout;
-use super::{Meter, Mixture};
-use crate::cache::{Cache, Split};
-use crate::schema::{Element, INPUTS, Objective, TARGETS};
+use super::assemble::{Bucket, Layout};
+use super::member::{Member, unsupported};
+use super::{Meter, Mixture, Options};
+use crate::cache::{Cache, Speech, Split};
+use crate::schema::Objective;
+use crate::store::Location;
 use crate::tokenize::Tokenizer;
-use crate::{Error, Result};
+use crate::{Error, Result, task};
 
 /// One cache, or several that share a tokenizer. Cloning is cheap.
 #[derive(Clone, Debug)]
@@ -23,6 +25,7 @@ struct Inner {
     caches: Vec<Cache>,
     members: Vec<Member>,
     lengths: Lengths,
+    buckets: Vec<Lengths>,
     tokenizer: OnceLock<Result<Tokenizer>>,
 }
 
@@ -46,22 +49,22 @@ pub struct Share {
     pub rows: f64,
 }
 
-/// How one cache's stored rows become a batch's.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Member {
-    pub(super) objective: Objective,
-    /// Positions among the stored features.
-    pub(super) inputs: Option<usize>,
-    pub(super) targets: usize,
-    lengths: Lengths,
-    /// The most sentinels that a row uses.
-    sentinels: usize,
-}
-
 impl Dataset {
     /// A single cache.
     pub fn new(cache: Cache) -> Result<Self> {
         Self::mix(&Mixture::of(&[cache.name()]), vec![cache])
+    }
+
+    /// The finished caches that the values of `--task` name: one, several, or a mixture's file. Each
+    /// comes from the first of `cache_dirs` that has it.
+    pub fn open(cache_dirs: &[Location], tasks: &[impl AsRef<str>]) -> Result<Self> {
+        // A cache may have been given a name that is also the alias of a task.
+        let open = |spec: &String| match Cache::try_open(cache_dirs, spec)? {
+            Some(cache) => Ok(cache),
+            None => Cache::open(cache_dirs, &task::cache_name(spec)),
+        };
+        let mixture = Mixture::select(tasks)?;
+        Self::mix(&mixture, mixture.tasks().iter().map(open).collect::<Result<_>>()?)
     }
 
     /// A mixture, given a cache for each of [`Mixture::tasks`]. Batches take the longest of the
@@ -80,6 +83,14 @@ impl Dataset {
             if caches[..index].iter().any(|earlier| earlier.name() == cache.name()) {
                 return Err(Error::usage(format!("the mixture has {} twice", cache.name()))
                     .with_hint("list it once, with a greater weight"));
+            }
+            if first.speech().or(cache.speech()).is_some() {
+                return Err(Error::usage(format!(
+                    "cannot mix {names}: a cache of speech has buckets and statistics of its own"
+                ))
+                .with_hint(
+                    "build one cache from all the recordings, with a --data for each source",
+                ));
             }
             if cache.tokenizer_file()?.1 != first.tokenizer_file()?.1 {
                 let (one, other) = (first.model(), cache.model());
@@ -100,6 +111,8 @@ impl Dataset {
             lengths.inputs = lengths.inputs.max(member.lengths.inputs);
             lengths.targets = lengths.targets.max(member.lengths.targets);
         }
+        let buckets =
+            if first.speech().is_some() { members[0].buckets(first)? } else { vec![lengths] };
         let fingerprint = match &caches[..] {
             [only] => only.fingerprint().to_owned(),
             _ => {
@@ -118,6 +131,7 @@ impl Dataset {
             caches,
             members,
             lengths,
+            buckets,
             tokenizer,
         })))
     }
@@ -149,13 +163,17 @@ impl Dataset {
 
     /// The shapes that its batches come in, each of which needs a program of its own. Text has one.
     pub fn buckets(&self) -> Vec<Lengths> {
-        vec![self.0.lengths]
+        self.0.buckets.clone()
     }
 
     /// How many values a frame of its inputs has, if they are speech.
     pub fn frame_width(&self) -> Option<usize> {
-        let feature = &self.0.caches[0].features()[self.0.members[0].inputs?];
-        (!feature.shape.is_empty()).then(|| feature.width())
+        self.speech().map(|speech| speech.mean.len())
+    }
+
+    /// What turns audio into its batches' frames, if it is speech.
+    pub fn speech(&self) -> Option<&Speech> {
+        self.0.caches[0].speech()
     }
 
     /// The greatest lengths of its batches' rows.
@@ -205,7 +223,7 @@ impl Dataset {
                 Err(Error::new(format!("the split {name} of {} has no rows", cache.name()))
                     .with_hint("build the cache from a source that has examples"))
             }
-            split if split.buckets().len() > 1 => {
+            split if split.buckets().len() > self.0.buckets.len() => {
                 Err(unsupported(cache, "rows of several lengths"))
             }
             split => Ok(split.clone()),
@@ -213,8 +231,8 @@ impl Dataset {
         self.0.caches.iter().map(split).collect()
     }
 
-    pub(super) fn layout(&self, split: &str, rows: usize, seed: u64) -> Result<Layout> {
-        let Inner { caches, members, lengths, .. } = &*self.0;
+    pub(super) fn layout(&self, split: &str, options: &Options) -> Result<Layout> {
+        let Inner { caches, members, buckets, .. } = &*self.0;
         let mut specials = Default::default();
         for (cache, member) in caches.iter().zip(members) {
             if member.objective == Objective::Plain {
@@ -233,54 +251,18 @@ impl Dataset {
         Ok(Layout {
             members: members.clone(),
             splits: self.splits(split)?,
-            lengths: *lengths,
-            rows,
-            seed,
+            buckets: buckets
+                .iter()
+                .map(|&lengths| Bucket::new(lengths, self.frame_width()))
+                .collect(),
+            rows: options.rows.len(),
+            seed: options.seed,
             start_id: self.start_id()? as i32,
             specials,
+            speech: self.speech().cloned(),
+            augment: options.augment,
             lists_examples: false,
             meter: Meter::default(),
         })
     }
-}
-
-impl Member {
-    fn new(cache: &Cache) -> Result<Self> {
-        let features = cache.features();
-        let find = |name| features.iter().position(|feature| feature.name == name);
-        let is_text = |position: &usize| {
-            let feature = &features[*position];
-            let is_id = matches!(feature.element, Element::U8 | Element::U16 | Element::U32);
-            is_id && feature.shape.is_empty() && feature.length > 0
-        };
-        let (inputs, objective) = (find(INPUTS), cache.objective());
-        let targets = find(TARGETS).filter(|targets| inputs.iter().chain([targets]).all(is_text));
-        let targets = targets.ok_or_else(|| unsupported(cache, "features other than text"))?;
-        let raw = features[targets].length;
-        let (lengths, fits, sentinels) = match objective {
-            Objective::Plain => ((inputs.map(|inputs| features[inputs].length), raw), true, 0),
-            Objective::SpanCorruption { noise, inputs_length, targets_length } => {
-                let fits = |raw| {
-                    let (inputs, targets) = noise.lengths(raw);
-                    inputs <= inputs_length && targets <= targets_length
-                };
-                let spans = (0..=raw).map(|raw| noise.counts(raw).1).max().unwrap_or(0);
-                ((Some(inputs_length), targets_length), (0..=raw).all(fits), spans)
-            }
-            Objective::PrefixLm { inputs_length, targets_length } => {
-                let room = inputs_length.checked_sub(1).zip(targets_length.checked_sub(1));
-                ((Some(inputs_length), targets_length), room.is_some_and(|(a, b)| raw <= a + b), 0)
-            }
-        };
-        if !fits {
-            return Err(unsupported(cache, "rows of raw text that outgrow its batches"));
-        }
-        let lengths = Lengths { inputs: lengths.0, targets: lengths.1 };
-        Ok(Self { objective, inputs, targets, lengths, sentinels })
-    }
-}
-
-fn unsupported(cache: &Cache, what: &str) -> Error {
-    Error::new(format!("the cache {} has {what}, which this tpuft cannot feed", cache.name()))
-        .with_hint("use the version of tpuft that built it, or build it again with --overwrite")
 }

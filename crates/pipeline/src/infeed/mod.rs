@@ -4,25 +4,30 @@
 //! workers check and decode those and fill the arrays. `docs/infeed.md` describes the order.
 
 mod assemble;
+mod augment;
 mod batch;
 mod blend;
 mod blocks;
 mod dataset;
 mod fetch;
+mod member;
 mod meter;
 mod mixture;
 mod noise;
 mod order;
 mod plan;
 mod random;
+mod speech;
 #[cfg(test)]
 mod tests;
+mod text;
 mod workers;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use self::assemble::{Assembler, Layout};
+pub use self::augment::SpecAugment;
 pub use self::batch::{Batch, Dtype, Example, Feature};
 pub use self::dataset::{Dataset, Lengths, Share};
 use self::fetch::Fetcher;
@@ -61,6 +66,8 @@ pub struct Options {
     pub io_threads: usize,
     /// Whether blocks on a local disk are mapped. Otherwise they are copied into memory.
     pub map: bool,
+    /// How much of each clip of speech is hidden.
+    pub augment: SpecAugment,
 }
 
 impl Options {
@@ -76,6 +83,7 @@ impl Options {
             threads,
             io_threads: threads,
             map: true,
+            augment: SpecAugment::default(),
         }
     }
 
@@ -93,7 +101,7 @@ impl Options {
                 format!("start at or before {MAX_FIRST_STEP}"),
             )
         } else {
-            return Ok(());
+            return self.augment.check().map(drop);
         };
         Err(Error::usage(fault).with_hint(hint))
     }
@@ -123,17 +131,22 @@ impl Infeed {
     pub fn train(dataset: &Dataset, split: &str, options: Options) -> Result<Self> {
         options.check()?;
         let rates: Vec<_> = dataset.shares(split)?.iter().map(|share| share.rows).collect();
-        let layout = dataset.layout(split, options.rows.len(), options.seed)?;
-        let planner = Shuffled::new(&fetchers(&layout, &options), &rates, &options);
+        let layout = dataset.layout(split, &options)?;
+        let fetchers = fetchers(&layout, &options);
+        let planner = match layout.buckets.len() {
+            1 => Shuffled::new(&fetchers, &rates, &options),
+            _ => Shuffled::bucketed(&fetchers[0], &options),
+        };
         Self::start(layout, Box::new(planner), &options)
     }
 
-    /// Every row of a split exactly once, with its [`Batch::examples`]. The last batch is filled up
-    /// with empty rows. Raw text gets the same masks every time, whatever the batch size.
+    /// Every row of a split exactly once, with its [`Batch::examples`]. Buckets come one after
+    /// another, and the last batch of each is filled up with empty rows. Raw text gets the same
+    /// masks every time, whatever the batch size, and speech gets none.
     pub fn once(cache: &Cache, split: &str, batch_size: usize) -> Result<Self> {
-        let options = Options::new(batch_size);
+        let options = Options { augment: SpecAugment::OFF, ..Options::new(batch_size) };
         options.check()?;
-        let mut layout = Dataset::new(cache.clone())?.layout(split, batch_size, options.seed)?;
+        let mut layout = Dataset::new(cache.clone())?.layout(split, &options)?;
         layout.lists_examples = true;
         let planner = Sequential::new(&fetchers(&layout, &options)[0], batch_size);
         Self::start(layout, Box::new(planner), &options)

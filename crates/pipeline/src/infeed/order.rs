@@ -50,7 +50,7 @@ impl Lanes {
 /// A run of one lane's draws, and the rows that they give.
 pub(super) struct Window {
     pub(super) draws: Range<u64>,
-    /// Positions in the split's list of blocks.
+    /// Positions in the order's list of blocks.
     pub(super) blocks: Vec<usize>,
     /// For each draw, a position in `blocks` and a row of that block.
     pub(super) rows: Vec<(u32, u32)>,

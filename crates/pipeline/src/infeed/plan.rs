@@ -1,5 +1,6 @@
 //! Turns steps into lists of rows. This is the infeed's only sequential stage, and it is cheap.
 
+use std::iter::Peekable;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -9,6 +10,7 @@ use super::blocks::{Lazy, Live};
 use super::fetch::Fetcher;
 use super::order::{Lanes, Order, Window};
 use super::random::Purpose;
+use crate::cache::Split;
 
 /// One row of a batch, before any of it is read.
 pub(super) struct Pick {
@@ -21,7 +23,8 @@ pub(super) struct Pick {
 
 pub(super) struct Plan {
     pub(super) step: u64,
-    /// Fewer than the batch has rows only at the end of a single pass.
+    pub(super) bucket: usize,
+    /// Fewer than the batch has rows only in a single pass, at the end of a bucket.
     pub(super) picks: Vec<Pick>,
 }
 
@@ -45,9 +48,14 @@ pub(super) struct Shuffled {
     lanes: Lanes,
     blend: Blend,
     members: Vec<Member>,
+    /// Each member's bucket, if members take turns by the step. Otherwise they do by the row.
+    buckets: Option<Vec<usize>>,
 }
 
+/// Blocks that go through epochs together.
 struct Member {
+    /// Their positions in their split.
+    numbers: Vec<usize>,
     order: Order,
     live: Live,
     /// For each lane that has been drawn from, its current window and the next.
@@ -60,10 +68,10 @@ struct Open {
 }
 
 impl Shuffled {
+    /// Batches of one shape, whose rows come from the splits at the given rates.
     pub(super) fn new(splits: &[Arc<Fetcher>], rates: &[f64], options: &Options) -> Self {
         let lanes = Lanes::of(options.batch_size as u64);
         let member = |(number, fetcher): (u64, &Arc<Fetcher>)| {
-            let split = &fetcher.split;
             // A member has no fixed slots. It deals its rows to the lanes in turn.
             let (own_lanes, seed) = match splits.len() {
                 1 => (lanes, options.seed),
@@ -72,19 +80,40 @@ impl Shuffled {
                     (Lanes { slots: 1, ..lanes }, seed)
                 }
             };
-            let block_rows = split.blocks().iter().map(|block| block.rows() as u32).collect();
-            Member {
-                order: Order::new(block_rows, own_lanes, lanes.window(splits.len()), seed),
-                live: Live::new(fetcher),
-                cursors: (0..lanes.count).map(|_| None).collect(),
-            }
+            let blocks = (0..fetcher.split.blocks().len()).collect();
+            Member::new(fetcher, blocks, own_lanes, lanes.window(splits.len()), seed)
         };
+        Self::of((0..).zip(splits).map(member).collect(), rates, None, options)
+    }
+
+    /// Batches that each come from one bucket of a split. A bucket gets steps in proportion to its
+    /// rows, and goes through epochs of its own.
+    pub(super) fn bucketed(fetcher: &Arc<Fetcher>, options: &Options) -> Self {
+        let lanes = Lanes::of(options.batch_size as u64);
+        let groups = group_buckets(&fetcher.split, options.batch_size);
+        let rates: Vec<_> = groups.iter().map(|group| group.rows as f64).collect();
+        let buckets = groups.iter().map(|group| group.bucket).collect();
+        let window = lanes.window(groups.len());
+        let member = |Group { bucket, blocks, .. }| {
+            let seed = Purpose::Bucket.random(options.seed, &[bucket as u64]).next();
+            Member::new(fetcher, blocks, lanes, window, seed)
+        };
+        Self::of(groups.into_iter().map(member).collect(), &rates, Some(buckets), options)
+    }
+
+    fn of(
+        members: Vec<Member>,
+        rates: &[f64],
+        buckets: Option<Vec<usize>>,
+        options: &Options,
+    ) -> Self {
         Self {
             step: options.first_step,
             rows: options.rows.start as u64..options.rows.end as u64,
-            lanes,
+            lanes: Lanes::of(options.batch_size as u64),
             blend: Blend::new(rates, options.seed),
-            members: (0..).zip(splits).map(member).collect(),
+            members,
+            buckets,
         }
     }
 }
@@ -93,27 +122,84 @@ impl Planner for Shuffled {
     fn plan(&mut self, wanted: &mut Wanted) -> Option<Plan> {
         let (step, Lanes { count, slots }) = (self.step, self.lanes);
         self.step += 1;
+        let turn = self.buckets.as_ref().map(|buckets| (buckets, self.blend.pick(0, step)));
         let pick = |slot| {
-            let lane = slot / slots;
-            let (member, draw) = self.blend.pick(lane, step * slots + slot % slots);
+            let (lane, place) = (slot / slots, slot % slots);
+            let (split, member, draw) = match turn {
+                Some((_, (member, earlier))) => (0, member, earlier * slots + place),
+                None => {
+                    let (member, draw) = self.blend.pick(lane, step * slots + place);
+                    (member, member, draw)
+                }
+            };
             let (block, row) = self.members[member].draw(lane, draw, wanted);
-            Pick { member, block, row, slot: step * count * slots + slot }
+            Pick { member: split, block, row, slot: step * count * slots + slot }
         };
-        Some(Plan { step, picks: self.rows.clone().map(pick).collect() })
+        let bucket = turn.map_or(0, |(buckets, (member, _))| buckets[member]);
+        Some(Plan { step, bucket, picks: self.rows.clone().map(pick).collect() })
     }
 }
 
+/// Blocks whose rows are given out in the shape of one bucket.
+#[derive(Default)]
+struct Group {
+    bucket: usize,
+    blocks: Vec<usize>,
+    rows: usize,
+}
+
+/// A bucket with fewer rows than a batch would fill its steps with copies of them, so it joins the
+/// next. If the last falls short, the group before it is padded to its lengths.
+fn group_buckets(split: &Split, batch_size: usize) -> Vec<Group> {
+    let (mut groups, mut open) = (Vec::new(), Group::default());
+    for bucket in 0..split.buckets().len() {
+        for number in blocks_of(split, bucket) {
+            open.blocks.push(number);
+            (open.bucket, open.rows) = (bucket, open.rows + split.blocks()[number].rows());
+        }
+        if open.rows >= batch_size {
+            groups.push(std::mem::take(&mut open));
+        }
+    }
+    if open.rows > 0 {
+        let Group { blocks, rows, .. } = groups.pop().unwrap_or_default();
+        open.blocks.extend(blocks);
+        groups.push(Group { rows: open.rows + rows, ..open });
+    }
+    groups
+}
+
+fn blocks_of(split: &Split, bucket: usize) -> impl Iterator<Item = usize> {
+    (0..split.blocks().len()).filter(move |&number| split.blocks()[number].bucket() == bucket)
+}
+
 impl Member {
+    fn new(
+        fetcher: &Arc<Fetcher>,
+        numbers: Vec<usize>,
+        lanes: Lanes,
+        window: usize,
+        seed: u64,
+    ) -> Self {
+        let rows = numbers.iter().map(|&number| fetcher.split.blocks()[number].rows() as u32);
+        Self {
+            order: Order::new(rows.collect(), lanes, window, seed),
+            numbers,
+            live: Live::new(fetcher),
+            cursors: (0..lanes.count).map(|_| None).collect(),
+        }
+    }
+
     fn draw(&mut self, lane: u64, draw: u64, wanted: &mut Wanted) -> (Arc<Lazy>, usize) {
         let holds = |open: &Open| open.window.draws.contains(&draw);
-        let Self { order, live, cursors } = self;
+        let Self { numbers, order, live, cursors } = self;
         let cursor = &mut cursors[lane as usize];
         let [current, _] = match cursor {
             Some(windows) if holds(&windows[0]) => windows,
             _ => {
                 let mut open = |draw, fresh: &mut Vec<_>| {
                     let window = order.window(lane, draw);
-                    let blocks = window.blocks.iter().map(|&number| live.get(number, fresh));
+                    let blocks = window.blocks.iter().map(|&at| live.get(numbers[at], fresh));
                     Open { blocks: blocks.collect(), window }
                 };
                 // The old window lives until the new ones are open: a small cache is decoded once.
@@ -128,32 +214,39 @@ impl Member {
     }
 }
 
-/// Every row once, in the order stored.
+/// Every row once: bucket after bucket, and within each in the order stored.
 pub(super) struct Sequential {
     batch_size: usize,
     step: u64,
-    rows: Box<dyn Iterator<Item = (Arc<Lazy>, usize)> + Send>,
+    rows: Peekable<Rows>,
 }
+
+/// Each item is a bucket, a block and a row of it.
+type Rows = Box<dyn Iterator<Item = (usize, Arc<Lazy>, usize)> + Send>;
 
 impl Sequential {
     pub(super) fn new(fetcher: &Arc<Fetcher>, batch_size: usize) -> Self {
-        let (fetcher, split) = (fetcher.clone(), fetcher.split.clone());
-        let rows = (0..split.blocks().len()).flat_map(move |number| {
-            let block = Lazy::new(&fetcher, number);
-            (0..split.blocks()[number].rows()).map(move |row| (block.clone(), row))
-        });
-        Self { batch_size, step: 0, rows: Box::new(rows) }
+        let (fetcher, split) = (fetcher.clone(), &fetcher.split);
+        let buckets = 0..split.buckets().len();
+        let numbers: Vec<_> = buckets.flat_map(|bucket| blocks_of(split, bucket)).collect();
+        let rows: Rows = Box::new(numbers.into_iter().flat_map(move |number| {
+            let (info, block) = (fetcher.split.blocks()[number], Lazy::new(&fetcher, number));
+            (0..info.rows()).map(move |row| (info.bucket(), block.clone(), row))
+        }));
+        Self { batch_size, step: 0, rows: rows.peekable() }
     }
 }
 
 impl Planner for Sequential {
     fn plan(&mut self, wanted: &mut Wanted) -> Option<Plan> {
-        let rows = self.rows.by_ref().take(self.batch_size);
-        let pick = |(slot, (block, row))| Pick { member: 0, block, row, slot };
-        let picks: Vec<_> = (self.step * self.batch_size as u64..).zip(rows).map(pick).collect();
+        let (step, bucket) = (self.step, self.rows.peek()?.0);
+        self.step += 1;
+        let rows = std::iter::from_fn(|| self.rows.next_if(|row| row.0 == bucket));
+        let pick = |(slot, (_, block, row))| Pick { member: 0, block, row, slot };
+        let slots = step * self.batch_size as u64..(step + 1) * self.batch_size as u64;
+        let picks: Vec<_> = slots.zip(rows).map(pick).collect();
         let entered = picks.iter().filter(|pick| pick.row == 0);
         wanted.now.extend(entered.map(|pick| Arc::downgrade(&pick.block)));
-        self.step += 1;
-        (!picks.is_empty()).then(|| Plan { step: self.step - 1, picks })
+        Some(Plan { step, bucket, picks })
     }
 }

@@ -14,6 +14,8 @@ pub(super) enum Purpose {
     Member = 4,
     Blend = 5,
     Noise = 6,
+    Augment = 7,
+    Bucket = 8,
 }
 
 impl Purpose {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use tpuft_pipeline::infeed::{Batch, Dataset, Infeed, Options};
+use tpuft_pipeline::infeed::{Batch, Dataset, Dtype, Infeed, Options};
 use tpuft_pipeline::{Error, Result};
 
 use crate::output::Output;
@@ -73,18 +73,38 @@ pub(super) fn print(
 ) -> Result<()> {
     let steps = options.first_step..end;
     let infeed = Infeed::train(dataset, split, options)?;
-    steps.zip(infeed).try_for_each(|(_, batch)| output.json_line(&Line(batch?)))
+    let is_speech = dataset.speech().is_some();
+    steps
+        .zip(infeed)
+        .try_for_each(|(_, batch)| output.json_line(&Line { batch: batch?, is_speech }))
 }
 
-struct Line(Batch);
+struct Line {
+    batch: Batch,
+    is_speech: bool,
+}
 
 impl Serialize for Line {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("step", &self.0.step())?;
-        for feature in self.0.features() {
-            let rows: Vec<_> = (0..self.0.rows()).map(|row| feature.row(row)).collect();
-            map.serialize_entry(feature.name(), &rows)?;
+        map.serialize_entry("step", &self.batch.step())?;
+        if self.is_speech {
+            map.serialize_entry("bucket", &self.batch.bucket())?;
+        }
+        for feature in self.batch.features() {
+            let (name, dims) = (feature.name(), feature.dims());
+            match feature.dtype() {
+                Dtype::I32 => {
+                    map.serialize_entry(
+                        name,
+                        &feature.values().chunks(dims[1]).collect::<Vec<_>>(),
+                    )?;
+                }
+                Dtype::F32 => {
+                    let frames: Vec<_> = feature.floats().chunks(dims[2]).collect();
+                    map.serialize_entry(name, &frames.chunks(dims[1]).collect::<Vec<_>>())?;
+                }
+            }
         }
         map.end()
     }

@@ -41,6 +41,9 @@ struct Decoded {
     index: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     inputs: Option<String>,
+    /// The length of a clip of speech.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    frames: Option<usize>,
     targets: String,
 }
 
@@ -98,6 +101,11 @@ fn decode(batch: &Batch, tokenizer: &Tokenizer) -> Vec<Vec<Decoded>> {
         let own = pairs.filter(|(_, id)| **id as usize == segment).map(|(&token, _)| token as u32);
         Some(tokenizer.decode(&own.collect::<Vec<_>>()))
     };
+    let frames = |row| {
+        let real =
+            batch.feature("encoder_input_features").and(batch.feature("encoder_segment_ids"))?;
+        Some(real.row(row).iter().filter(|&&id| id != 0).count())
+    };
     let rows = batch.examples().chunk_by(|a, b| a.row == b.row);
     rows.map(|examples| {
         let decoded = examples.iter().map(|example| {
@@ -105,6 +113,7 @@ fn decode(batch: &Batch, tokenizer: &Tokenizer) -> Vec<Vec<Decoded>> {
             Decoded {
                 index: example.index,
                 inputs: side("encoder_input_tokens", "encoder_segment_ids"),
+                frames: frames(example.row),
                 targets: side("decoder_target_tokens", "decoder_segment_ids").unwrap_or_default(),
             }
         });
@@ -128,10 +137,13 @@ impl fmt::Display for Description<'_> {
         }
         for (row, examples) in decoded_rows.iter().enumerate() {
             write!(f, "\n\nrow {row} of {split}")?;
-            for Decoded { index, inputs, targets } in examples.iter().take(SHOWN_EXAMPLES) {
+            for Decoded { index, inputs, frames, targets } in examples.iter().take(SHOWN_EXAMPLES) {
                 write!(f, "\n  example {index}")?;
                 if let Some(inputs) = inputs {
                     write!(f, "\n    inputs:  {}", shortened(inputs))?;
+                }
+                if let Some(frames) = frames {
+                    write!(f, "\n    inputs:  {frames} frames")?;
                 }
                 write!(f, "\n    targets: {}", shortened(targets))?;
             }

@@ -1,10 +1,10 @@
-//! `inspect --examples`: the ids of every example.
+//! `inspect --examples`: the ids, or frames, of every example.
 
 use serde::Serialize;
 use tpuft_pipeline::Result;
 use tpuft_pipeline::cache::{Block, Split};
 use tpuft_pipeline::infeed::Dataset;
-use tpuft_pipeline::schema::{INPUTS, TARGETS};
+use tpuft_pipeline::schema::{INPUTS, TARGETS, Values};
 
 use crate::output::Output;
 
@@ -15,8 +15,16 @@ struct Line<'a> {
     task: Option<&'a str>,
     index: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    inputs: Option<Vec<u32>>,
+    inputs: Option<Inputs>,
     targets: Vec<u32>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Inputs {
+    Ids(Vec<u32>),
+    /// As stored: not normalised.
+    Frames(Vec<Vec<f32>>),
 }
 
 pub(super) fn print(dataset: &Dataset, split: &str, output: &Output) -> Result<()> {
@@ -40,20 +48,30 @@ fn ids(split: &Split, block: &Block, name: &str, segment: usize) -> Option<Vec<u
     block.feature(position).values(segment..segment + 1).to_ids()
 }
 
+fn inputs(split: &Split, block: &Block, segment: usize) -> Option<Inputs> {
+    let position = split.features().iter().position(|feature| feature.name == INPUTS)?;
+    match block.feature(position).values(segment..segment + 1) {
+        Values::F16(values) => {
+            let frames = values.chunks(split.features()[position].width());
+            Some(Inputs::Frames(
+                frames.map(|frame| frame.iter().map(|value| value.to_f32()).collect()).collect(),
+            ))
+        }
+        values => values.to_ids().map(Inputs::Ids),
+    }
+}
+
 fn segments(block: &Block) -> impl Iterator<Item = usize> {
     (0..block.rows()).flat_map(|row| block.segments(row))
 }
 
-fn pairs(
-    split: &Split,
-    emit: impl Fn(u64, Option<Vec<u32>>, Vec<u32>) -> Result<()>,
-) -> Result<()> {
+fn pairs(split: &Split, emit: impl Fn(u64, Option<Inputs>, Vec<u32>) -> Result<()>) -> Result<()> {
     let mut reader = split.reader();
     for number in 0..split.blocks().len() {
         let block = reader.read(number)?;
         for segment in segments(&block) {
-            let [inputs, targets] = [INPUTS, TARGETS].map(|name| ids(split, &block, name, segment));
-            emit(block.index(segment), inputs, targets.unwrap_or_default())?;
+            let targets = ids(split, &block, TARGETS, segment).unwrap_or_default();
+            emit(block.index(segment), inputs(split, &block, segment), targets)?;
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ use clap::Args;
 use serde_json::json;
 use tpuft_pipeline::Result;
 use tpuft_pipeline::cache::{Cache, Split};
-use tpuft_pipeline::infeed::Dataset;
+use tpuft_pipeline::infeed::{Dataset, SpecAugment};
 use tpuft_pipeline::progress::Unit;
 
 use self::batches::Host;
@@ -48,6 +48,10 @@ pub(crate) struct Inspect {
     #[arg(long, value_name = "I/N", requires = "batches", conflicts_with_all = ["examples", "verify"])]
     host: Option<Host>,
 
+    /// The masks of speech, as for `train` [default: 10x0.05,1x27]
+    #[arg(long, value_name = "MASKS|off", requires = "batches", conflicts_with_all = ["examples", "verify"])]
+    spec_augment: Option<SpecAugment>,
+
     /// Check every block, and fail at the first bad one
     #[arg(long, group = "mode")]
     verify: bool,
@@ -66,7 +70,8 @@ impl Inspect {
             _ => DEFAULT_SPLIT,
         });
         if let Some(steps) = self.batches {
-            let options = batches::options(self.batch_size, self.seed, self.host, steps.start)?;
+            let mut options = batches::options(self.batch_size, self.seed, self.host, steps.start)?;
+            options.augment = self.spec_augment.unwrap_or_default();
             batches::print(&dataset, split, options, steps.end, &context.output)
         } else if self.examples {
             examples::print(&dataset, split, &context.output)

@@ -3,6 +3,7 @@
 mod batches;
 mod mixtures;
 mod order;
+mod speech;
 
 use std::path::{Path, PathBuf};
 
@@ -83,8 +84,10 @@ fn check_all_ways_agree(dataset: &Dataset, batch_size: usize, steps: usize) {
         for share in (0..hosts).map(|host| host * size..(host + 1) * size) {
             let own = batches(dataset, Options { rows: share.clone(), ..base.clone() }, steps);
             for (own, whole) in own.iter().zip(&whole) {
-                for name in whole.features().iter().map(Feature::name) {
-                    assert_eq!(rows(own, name), rows(whole, name)[share.clone()]);
+                assert_eq!(own.bucket(), whole.bucket());
+                for (own, whole) in own.features().iter().zip(whole.features()) {
+                    let row = whole.bytes().len() / batch_size;
+                    assert_eq!(own.bytes()[..], whole.bytes()[share.start * row..share.end * row]);
                 }
             }
         }
