@@ -6,6 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::audio::FrontEnd;
 use crate::schema::{Feature, Objective};
 use crate::store::Location;
 use crate::{Error, Result};
@@ -60,6 +61,8 @@ pub(crate) struct Manifest {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Speech {
+    /// How the frames are computed.
+    pub front_end: FrontEnd,
     /// The mean of each bin over the training split.
     pub mean: Vec<f32>,
     /// What to divide each bin by: its standard deviation, raised to a floor above zero.
@@ -69,7 +72,7 @@ pub struct Speech {
 impl Speech {
     /// Whether it can normalise frames.
     pub fn is_valid(&self) -> bool {
-        self.mean.len() == self.std.len()
+        [self.mean.len(), self.std.len()] == [self.front_end.bins; 2]
             && self.mean.iter().all(|mean| mean.is_finite())
             && self.std.iter().all(|&std| std.is_normal() && std > 0.0)
     }

@@ -6,6 +6,7 @@ use super::manifest::{Checksum, FORMAT_VERSION, Manifest, ShardEntry, SplitEntry
 use super::writer::{Extras, Segment, ShardWriter, column_positions};
 use super::{Cache, Compression, Speech, Split, Statistics, current};
 use crate::Result;
+use crate::audio::FrontEnd;
 use crate::schema::{Element, Feature, INPUTS, Objective, TARGETS};
 use crate::store::Location;
 
@@ -68,7 +69,8 @@ impl Draft {
         let mut draft = Self::new(&[(INPUTS, longest(0)), (TARGETS, longest(1))], shards);
         (draft.features[0].element, draft.features[0].shape) = (Element::F16, vec![bins]);
         draft.buckets = buckets.iter().map(|bucket| bucket.to_vec()).collect();
-        draft.speech = Some(Speech { mean: vec![0.0; bins], std: vec![1.0; bins] });
+        let front_end = FrontEnd { bins, ..FrontEnd::default() };
+        draft.speech = Some(Speech { front_end, mean: vec![0.0; bins], std: vec![1.0; bins] });
         draft
     }
 
