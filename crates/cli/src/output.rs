@@ -30,8 +30,18 @@ impl Output {
         self.line(line)
     }
 
+    pub(crate) fn is_json(&self) -> bool {
+        self.json
+    }
+
     fn line(&self, text: impl Display) -> Result<()> {
-        match writeln!(io::stdout().lock(), "{text}") {
+        self.stream(format_args!("{text}\n"))
+    }
+
+    /// Prints `text` at once, with no newline.
+    pub(crate) fn stream(&self, text: impl Display) -> Result<()> {
+        let mut out = io::stdout().lock();
+        match write!(out, "{text}").and_then(|()| out.flush()) {
             Ok(()) => Ok(()),
             // The reader has all that it wants, as in `tpuft inspect --examples | head`.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
