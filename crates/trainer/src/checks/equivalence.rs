@@ -10,7 +10,7 @@ const UNEVEN: Rows = &[&[0], &[1], &[0, 1, 2], &[3], &[], &[2, 3], &[0], &[1, 3]
 
 #[test]
 fn meshes_microbatches_and_rematerialization_agree_with_dropout_on() {
-    let tiny = Tiny::load("v1_0");
+    let tiny = Tiny::load("t5/v1_0");
     let plain = || Step { dropout: 0.1, ..tiny.step(UNEVEN) };
     let (losses, weights) = tiny.train(&plain(), UNEVEN);
     assert_ne!(losses, tiny.train(&tiny.step(UNEVEN), UNEVEN).0, "dropout did nothing");
@@ -30,7 +30,7 @@ fn meshes_microbatches_and_rematerialization_agree_with_dropout_on() {
 
 #[test]
 fn bf16_tracks_f32() {
-    let tiny = Tiny::load("v1_1");
+    let tiny = Tiny::load("t5/v1_1");
     let (exact, _) = tiny.train(&tiny.step(PACKED), PACKED);
     let (rounded, _) =
         tiny.train(&Step { precision: Precision::Bf16, ..tiny.step(PACKED) }, PACKED);
@@ -40,7 +40,7 @@ fn bf16_tracks_f32() {
 
 #[test]
 fn frozen_parameters_keep_their_bits() {
-    let tiny = Tiny::load("v1_0");
+    let tiny = Tiny::load("t5/v1_0");
     let is_frozen = |name: &str| name.starts_with("encoder.");
     let (frozen, trained) = tiny.model.parameters().into_iter().partition(|p| is_frozen(&p.name));
     for (name, array) in tiny.train(&Step { trained, frozen, ..tiny.step(PACKED) }, PACKED).1 {

@@ -1,4 +1,4 @@
-//! The tiny T5 models in `fixtures/t5`, and the means to run them on their reference batch.
+//! The tiny models in `fixtures/t5` and `fixtures/gpt2`, and the means to run them on their reference batch.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,13 +15,13 @@ use crate::optim::Adafactor;
 use crate::runtime::{Arg, Runtime};
 use crate::train::step::{Outcome, Step};
 
-// As in fixtures/t5/make.py.
+// As in each of their make.py.
 pub(super) const RATE: f64 = 0.02;
 const Z_LOSS: f64 = 0.01;
 const LEAST_FACTORED: usize = 16;
 
 const INPUTS: usize = 40;
-pub(super) const TARGETS: usize = 24;
+const TARGETS: usize = 24;
 
 /// Which of the four reference examples each row holds.
 pub(super) type Rows<'a> = &'a [&'a [usize]];
@@ -31,7 +31,7 @@ pub(super) const PACKED: Rows = &[&[0, 1, 2], &[3]];
 pub(super) type Arrays = BTreeMap<String, HostArray>;
 
 pub(super) fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/t5").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures").join(name)
 }
 
 fn read(name: &str) -> Arrays {
@@ -45,8 +45,9 @@ pub(super) struct Tiny {
     pub model: Box<dyn Model>,
     pub weights: Arrays,
     pub reference: Arrays,
-    /// Each example's inputs and targets.
+    /// Each example's inputs and targets. A language model's inputs are those of its decoder.
     pub examples: Vec<[Vec<i32>; 2]>,
+    has_encoder: bool,
 }
 
 impl Tiny {
@@ -57,6 +58,7 @@ impl Tiny {
             weights: read(&format!("{version}/model.safetensors")),
             reference: read(&format!("{version}/reference.safetensors")),
             examples: Vec::new(),
+            has_encoder: version.starts_with("t5"),
         };
         tiny.examples = (0..4).map(|i| [tiny.ids("inputs", i), tiny.ids("targets", i)]).collect();
         tiny
@@ -67,7 +69,8 @@ impl Tiny {
         let array = &self.reference[name];
         let width = array.shape().dims[1];
         let ids = array.to_vec::<f32>().into_iter().skip(row * width).take(width);
-        ids.map(|id| id as i32).filter(|&id| id != 0).collect()
+        let padding = if self.has_encoder { 0 } else { -1 };
+        ids.map(|id| id as i32).filter(|&id| id != padding).collect()
     }
 
     /// The reference arrays whose names start with `prefix`, without it.
@@ -80,12 +83,14 @@ impl Tiny {
 
     /// Adafactor in `f32` on one device, without dropout.
     pub(super) fn step(&self, rows: Rows) -> Step<'_> {
-        let lengths = Lengths { inputs: Some(INPUTS), targets: TARGETS };
+        let lengths = Lengths { inputs: self.has_encoder.then_some(INPUTS), targets: TARGETS };
+        let parameters = self.model.parameters().into_iter();
+        let (frozen, trained) = parameters.partition(|p| self.model.is_frozen(&p.name));
         Step {
             model: self.model.as_ref(),
             rule: Box::new(Adafactor { least_factored: LEAST_FACTORED }),
-            trained: self.model.parameters(),
-            frozen: Vec::new(),
+            trained,
+            frozen,
             features: self.model.features(lengths).unwrap(),
             mesh: Mesh::data_parallel(1),
             is_accelerator: false,
@@ -105,14 +110,16 @@ impl Tiny {
         let parameters = step.trained.iter().chain(&step.frozen);
         let parameters = parameters.map(|p| (self.weights[&p.name].clone(), p.sharding.clone()));
         let features = step.features.iter().map(|feature| {
-            let side = usize::from(feature.name.starts_with("decoder"));
+            let side =
+                usize::from(feature.name.starts_with("decoder") && !feature.name.contains("input"));
             let mut values = Vec::new();
             for (row, examples) in rows.iter().enumerate() {
                 for (segment, &example) in (1..).zip(*examples) {
-                    values.extend(self.examples[example][side].iter().map(
-                        |&id| match feature.name {
+                    values.extend((0..).zip(&self.examples[example][side]).map(
+                        |(position, &id)| match feature.name {
                             name if name.ends_with("tokens") => id,
                             name if name.ends_with("segment_ids") => segment,
+                            name if name.ends_with("positions") => position,
                             _ => 1,
                         },
                     ));
@@ -128,13 +135,15 @@ impl Tiny {
     pub(super) fn differentiate(&self, rows: Rows) -> (Vec<f32>, f32, Arrays) {
         let (step, graph) = (self.step(rows), Graph::default());
         let mut program = ProgramBuilder::new(&graph);
-        let declared = step.trained.iter().map(|p| program.argument(p.shape(), p.sharding.clone()));
-        let trained: Vec<_> = declared.collect();
-        let names = || step.trained.iter().map(|parameter| parameter.name.clone());
-        let parameters = names().zip(trained.clone()).collect();
+        let all = step.parameters();
+        let declared: Vec<_> =
+            all.iter().map(|p| program.argument(p.shape(), p.sharding.clone())).collect();
+        let names = || all.iter().map(|parameter| parameter.name.clone());
+        let (parameters, trained) =
+            (names().zip(declared.clone()).collect(), &declared[..step.trained.len()]);
         let batch = declare_batch(&mut program, &step.features, rows.len());
         let keys = graph.vector(vec![0_u32; rows.len()]);
-        let (loss, gradients) = step.mean_gradients(&parameters, &trained, &batch, keys);
+        let (loss, gradients) = step.mean_gradients(&parameters, trained, &batch, keys);
         let mode = Mode { precision: step.precision, remat: step.remat, dropout: None };
         let logits = self.model.read(&Scope::new(parameters, mode), &batch).logits();
         for result in [vec![logits, loss], gradients].concat() {
@@ -143,6 +152,16 @@ impl Tiny {
         let mut results = run(&program.finish(step.mesh), &self.arguments(&step, rows));
         let gradients = names().zip(results.split_off(2)).collect();
         (results[0].to_vec(), results[1].to_vec()[0], gradients)
+    }
+
+    /// Of the logits of every position, those that have a target, in row order.
+    pub(super) fn real_logits(&self, rows: Rows, logits: &[f32]) -> Vec<f32> {
+        let vocabulary = self.model.vocab_size();
+        let real = |(row, logits): (&&[usize], &[f32])| {
+            let targets: usize = row.iter().map(|&example| self.examples[example][1].len()).sum();
+            logits[..targets * vocabulary].to_vec()
+        };
+        rows.iter().zip(logits.chunks(TARGETS * vocabulary)).flat_map(real).collect()
     }
 
     /// Ten steps on the same batch: each one's loss, and the weights after the last.

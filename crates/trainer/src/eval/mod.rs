@@ -6,12 +6,13 @@ pub(crate) mod program;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
-use tpuft_pipeline::Result;
 use tpuft_pipeline::infeed::Dataset;
 use tpuft_pipeline::progress::Sink;
 use tpuft_pipeline::store::hub::ModelFiles;
+use tpuft_pipeline::{Result, metrics};
 
 pub(crate) use self::evaluator::Evaluator;
+pub(crate) use self::program::decoder;
 use crate::checkpoint::Score;
 use crate::mesh::Mesh;
 use crate::models::Pretrained;
@@ -77,7 +78,7 @@ impl Evaluation {
     /// The main metric, if the task has one.
     pub(crate) fn score(&self) -> Option<Score> {
         let (metric, value) = self.metrics.first()?.clone();
-        let higher_is_better = !["perplexity", "wer", "cer"].contains(&metric.as_str());
+        let higher_is_better = !metrics::lower_is_better(&metric);
         Some(Score { metric, value, higher_is_better })
     }
 }

@@ -1,9 +1,12 @@
 //! The evaluation program: a batch's loss and, if wanted, its greedy predictions.
 
+use tpuft_pipeline::Result;
+
+use crate::generate::program::{Programs, Sizes};
 use crate::graph::{Graph, Program, ProgramBuilder, Tensor};
 use crate::mesh::Sharding;
 pub(crate) use crate::models::Decoding;
-use crate::models::{Feature, Model, declare_batch};
+use crate::models::{Feature, Lengths, Model, declare_batch};
 use crate::nn::{Parameter, Scope};
 use crate::placement::Layout;
 
@@ -35,4 +38,28 @@ impl Scoring<'_> {
         }
         program.finish(self.layout.mesh)
     }
+}
+
+/// The real number depends on the data; this many short examples share a row of most tasks.
+const DECODED_PER_ROW: usize = 8;
+
+/// The program with which `model` decodes `rows` of these lengths, to be compiled without data.
+/// For a language model that is a step of generation, with the cache as long as a row.
+pub(crate) fn decoder(
+    model: &dyn Model,
+    parameters: &[Parameter],
+    layout: Layout,
+    rows: usize,
+    lengths: Lengths,
+) -> Result<Program> {
+    let features = model.features(lengths)?;
+    if let Some(model) = model.text().filter(|model| model.continues()) {
+        let (context, length) = (lengths.targets.div_ceil(2), (lengths.targets / 2).max(1));
+        let sizes = Sizes { rows, beams: 1, context, length };
+        return Ok(Programs::trace(model, parameters, layout, sizes).step);
+    }
+    let slots = if model.text().is_some() { DECODED_PER_ROW.min(lengths.targets) } else { 1 };
+    let decoding = Some(Decoding { slots, length: model.longest_prediction(lengths)?, end_id: 1 });
+    Ok(Scoring { model, parameters, features: &features, layout, batch_size: rows, decoding }
+        .trace())
 }

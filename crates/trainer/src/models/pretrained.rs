@@ -11,7 +11,7 @@ use tpuft_pipeline::tokenize::Tokenizer;
 use tpuft_pipeline::{Error, Result};
 
 use super::lora::Lora;
-use super::weights::{self, PIN, Pin, Weights};
+use super::weights::{self, PIN, Pin, Weights, origin};
 use super::{CONFIG, Model, from_config, preset};
 use crate::array::HostArray;
 use crate::checkpoint::Checkpoint;
@@ -170,6 +170,11 @@ impl Pretrained {
         self.adapted().map(|(.., pin)| pin.rank)
     }
 
+    /// Whether `folder`, as an absolute name, holds any of its weights.
+    pub(crate) fn is_read_from(&self, folder: &Location) -> bool {
+        self.weights.is_read_from(&folder.to_string())
+    }
+
     /// Its `config.json`.
     pub(crate) fn config(&self) -> &Bytes {
         &self.config
@@ -199,11 +204,6 @@ impl Pretrained {
         }
         folder.join(CONFIG).put(&self.config)
     }
-}
-
-/// The name under which `--model` finds exactly these weights.
-fn origin(files: &ModelFiles, checkpoint: Option<&Checkpoint>) -> String {
-    checkpoint.map_or(files.name().into(), |checkpoint| checkpoint.location().to_string())
 }
 
 /// The cache's tokenizer, unless the model has another.

@@ -1,5 +1,7 @@
 //! The defaults of a run that depend on the model.
 
+use tpuft_pipeline::infeed::SpecAugment;
+
 use crate::nn::Remat;
 use crate::optim::{Optimizer, Schedule};
 
@@ -19,6 +21,8 @@ pub(crate) struct Recipe {
     /// On an accelerator. The CPU has the memory to keep everything.
     pub remat: Remat,
     pub rows_per_device: usize,
+    /// The masks on speech.
+    pub augment: SpecAugment,
 }
 
 impl Recipe {
@@ -35,6 +39,7 @@ impl Recipe {
             clip_norm: None,
             remat: Remat::FeedForward,
             rows_per_device: 8,
+            augment: SpecAugment::default(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tpuft_pipeline::progress::Sink;
+use tpuft_pipeline::progress::{Silent, Sink};
 use tpuft_pipeline::store::Location;
 use tpuft_pipeline::store::hub::ModelFiles;
 use tpuft_pipeline::{Error, Result};
@@ -31,7 +31,10 @@ pub(super) struct Pin {
 }
 
 pub(super) enum Weights {
-    Stored(Tensors),
+    Stored {
+        tensors: Tensors,
+        origin: String,
+    },
     Random {
         seed: u64,
     },
@@ -61,6 +64,11 @@ pub(super) fn find(
     Ok((files.clone(), checkpoint))
 }
 
+/// The name under which `--model` finds exactly these weights.
+pub(super) fn origin(files: &ModelFiles, checkpoint: Option<&Checkpoint>) -> String {
+    checkpoint.map_or(files.name().into(), |checkpoint| checkpoint.location().to_string())
+}
+
 impl Weights {
     /// Those of `checkpoint` if there is one, and otherwise Hugging Face's among `files`.
     pub(super) fn open(files: &ModelFiles, checkpoint: Option<&Checkpoint>) -> Result<Self> {
@@ -72,10 +80,11 @@ impl Weights {
         checkpoint: Option<&Checkpoint>,
         bases: usize,
     ) -> Result<Self> {
+        let origin = origin(files, checkpoint);
         let Some(checkpoint) = checkpoint else {
-            return Tensors::from_hugging_face(files).map(Self::Stored);
+            return Ok(Self::Stored { tensors: Tensors::from_hugging_face(files)?, origin });
         };
-        let own = Self::Stored(checkpoint.parameters());
+        let own = Self::Stored { tensors: checkpoint.parameters(), origin };
         let Some(file) = files.try_get(PIN)? else { return Ok(own) };
         let pin: Pin = serde_json::from_slice(&file.read()?).map_err(|cause| {
             Error::new(format!("{file} is damaged"))
@@ -85,7 +94,7 @@ impl Weights {
         let open_base = || {
             let bases =
                 bases.checked_sub(1).ok_or_else(|| Error::new("it leads back to itself"))?;
-            let sink: Arc<dyn Sink> = Arc::new(tpuft_pipeline::progress::Silent);
+            let sink: Arc<dyn Sink> = Arc::new(Silent);
             let (files, checkpoint) = find(&ModelFiles::locate(&pin.base, sink.clone())?, &sink)?;
             Self::open_within(&files, checkpoint.as_ref(), bases)
         };
@@ -100,16 +109,26 @@ impl Weights {
     /// The files that hold the whole weights, before any adapters.
     pub(super) fn tensors(&self) -> Option<&Tensors> {
         match self {
-            Self::Stored(tensors) => Some(tensors),
+            Self::Stored { tensors, .. } => Some(tensors),
             Self::Random { .. } => None,
             Self::Adapted { base, .. } => base.tensors(),
+        }
+    }
+
+    pub(super) fn is_read_from(&self, folder: &str) -> bool {
+        match self {
+            Self::Stored { origin, .. } => origin == folder,
+            Self::Random { .. } => false,
+            Self::Adapted { base, adapters, .. } => {
+                base.is_read_from(folder) || adapters.is_read_from(folder)
+            }
         }
     }
 
     pub(super) fn read(&self, model: &dyn Model, parameter: &Parameter) -> Result<HostArray> {
         let name = &parameter.name;
         match self {
-            Self::Stored(tensors) => {
+            Self::Stored { tensors, .. } => {
                 tensors.read(&stored_name(tensors, model, name), &parameter.shape())
             }
             Self::Random { seed } => Ok(model.init(parameter).draw(*seed, parameter)),
@@ -138,7 +157,7 @@ impl Weights {
     pub(super) fn check(&self, model: &dyn Model, origin: &str, sink: &dyn Sink) -> Result<()> {
         match self {
             Self::Random { .. } => Ok(()),
-            Self::Stored(tensors) => check_tensors(tensors, model, origin, sink),
+            Self::Stored { tensors, origin } => check_tensors(tensors, model, origin, sink),
             Self::Adapted { base, pin, .. } => {
                 base.check(model, &pin.base, sink)?;
                 if base.digest(model)? == pin.xxh3 {

@@ -1,1 +1,0 @@
-//! Language models: training, generating and exporting.
