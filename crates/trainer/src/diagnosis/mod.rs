@@ -6,7 +6,7 @@ mod tests;
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use tpuft_pipeline::cache::{Cache, Compression};
 use tpuft_pipeline::infeed::{Dataset, Reading};
 
@@ -24,6 +24,8 @@ const UNDERUSED: f64 = 0.15;
 
 choice! {
     /// Which side sets the pace.
+    #[derive(Serialize)]
+    #[serde(rename_all = "kebab-case")]
     pub enum Verdict {
         /// The device waits for batches.
         InputBound = "input-bound",
@@ -34,6 +36,8 @@ choice! {
 
 choice! {
     /// What a batch goes through, from the store to the end of its step.
+    #[derive(Serialize)]
+    #[serde(rename_all = "kebab-case")]
     pub enum Stage {
         /// Waiting for a block's bytes.
         Fetch = "fetch",
@@ -47,18 +51,6 @@ choice! {
         Transfer = "transfer",
         /// The training step.
         Step = "step",
-    }
-}
-
-impl Serialize for Verdict {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl Serialize for Stage {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 
@@ -87,8 +79,12 @@ impl Stages {
         Self { fetch, check, decompress, assemble, transfer }
     }
 
-    /// The stages that the workers share, in order.
-    pub fn on_workers(&self) -> [(Stage, f64); 4] {
+    /// Every stage that was timed, in order.
+    pub fn all(&self) -> impl Iterator<Item = (Stage, f64)> + use<> {
+        self.on_workers().into_iter().chain(self.transfer.map(|time| (Stage::Transfer, time)))
+    }
+
+    fn on_workers(&self) -> [(Stage, f64); 4] {
         [
             (Stage::Fetch, self.fetch),
             (Stage::Check, self.check),
@@ -222,7 +218,8 @@ fn starvation(evidence: &Evidence, stage: Stage) -> Finding {
     Finding { cause: stage.name(), symptom, flag, remedy }
 }
 
-fn waste(padding: &Padding) -> Option<Finding> {
+/// A finding if much of the step is padding.
+pub(crate) fn waste(padding: &Padding) -> Option<Finding> {
     let (cause, name, flag, side) = match &padding.encoder {
         Some(side) if side.flops_share > padding.decoder.flops_share => {
             ("encoder-padding", "inputs", "--inputs-length", side)
@@ -234,7 +231,10 @@ fn waste(padding: &Padding) -> Option<Finding> {
         "{share:.0}% of the FLOPs go to padding: the {name} fill {fill:.1}% of rows up to {length} \
          long"
     );
-    let remedy = format!("build the cache with {flag} auto, or with a smaller number");
+    let (flag, remedy) = match padding.is_packed {
+        true => (flag, format!("build the cache with {flag} auto, or with a smaller number")),
+        false => ("--length-buckets", "build the cache with more --length-buckets".into()),
+    };
     (padding.share() > PADDED).then_some(Finding { cause, symptom, flag: Some(flag), remedy })
 }
 

@@ -9,7 +9,10 @@ use tpuft_pipeline::infeed::{Batch, Dataset};
 
 /// How much of some batches was real, bucket by bucket.
 #[derive(Clone, Debug)]
-pub(crate) struct Fill(pub(super) Vec<Bucket>);
+pub(crate) struct Fill {
+    pub(super) buckets: Vec<Bucket>,
+    pub(super) is_packed: bool,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bucket {
@@ -23,11 +26,12 @@ impl Fill {
     pub(crate) fn new(dataset: &Dataset) -> Self {
         let lengths =
             dataset.buckets().into_iter().map(|lengths| (lengths.inputs, lengths.targets));
-        Self(lengths.map(|lengths| Bucket { lengths, rows: 0, real: (0, 0) }).collect())
+        let buckets = lengths.map(|lengths| Bucket { lengths, rows: 0, real: (0, 0) }).collect();
+        Self { buckets, is_packed: dataset.frame_width().is_none() }
     }
 
     pub(crate) fn add(&mut self, batch: &Batch) {
-        let bucket = &mut self.0[batch.bucket()];
+        let bucket = &mut self.buckets[batch.bucket()];
         bucket.rows += batch.rows();
         bucket.real.0 += batch.encoder_tokens();
         bucket.real.1 += batch.decoder_tokens();
@@ -35,7 +39,7 @@ impl Fill {
 
     /// The mean over the rows seen of a figure of their buckets.
     fn mean(&self, figure: impl Fn(&Bucket) -> f64) -> f64 {
-        let seen = self.0.iter().filter(|bucket| bucket.rows > 0);
+        let seen = self.buckets.iter().filter(|bucket| bucket.rows > 0);
         let rows: usize = seen.clone().map(|bucket| bucket.rows).sum();
         seen.map(|bucket| figure(bucket) * bucket.rows as f64).sum::<f64>() / rows.max(1) as f64
     }
@@ -51,6 +55,9 @@ pub struct Padding {
     pub encoder: Option<Side>,
     /// The targets' side.
     pub decoder: Side,
+    /// Text is packed into rows, whereas clips are sorted into buckets.
+    #[serde(skip)]
+    pub(super) is_packed: bool,
 }
 
 /// The padding of the inputs, or of the targets.
@@ -72,9 +79,9 @@ impl Padding {
         fill: &Fill,
         flops: impl Fn(Option<usize>, usize) -> Result<f64>,
     ) -> Result<Self> {
-        let rows = fill.0.iter().map(|bucket| bucket.rows).sum::<usize>() as f64;
+        let rows = fill.buckets.iter().map(|bucket| bucket.rows).sum::<usize>() as f64;
         let mut means = [0.0; 3];
-        for bucket in fill.0.iter().filter(|bucket| bucket.rows > 0) {
+        for bucket in fill.buckets.iter().filter(|bucket| bucket.rows > 0) {
             let per_row = |real: usize| ((real + bucket.rows / 2) / bucket.rows).max(1);
             let (inputs, targets) = bucket.lengths;
             let real_inputs = inputs.map(|_| per_row(bucket.real.0));
@@ -89,13 +96,14 @@ impl Padding {
         }
         let [whole, cut, real] = means;
         let side = |of: fn(&Bucket) -> (usize, usize), flops: f64| Side {
-            length: fill.0.iter().map(|bucket| of(bucket).0).max().unwrap_or(0),
+            length: fill.buckets.iter().map(|bucket| of(bucket).0).max().unwrap_or(0),
             fill: fill.mean(|b| of(b).1 as f64 / b.rows as f64) / fill.mean(|b| of(b).0 as f64),
             flops_share: flops / whole,
         };
         let encoder = side(|b| (b.lengths.0.unwrap_or(0), b.real.0), whole - cut);
         let decoder = side(|b| (b.lengths.1, b.real.1), cut - real);
-        Ok(Self { step_flops: whole, encoder: (encoder.length > 0).then_some(encoder), decoder })
+        let encoder = (encoder.length > 0).then_some(encoder);
+        Ok(Self { step_flops: whole, encoder, decoder, is_packed: fill.is_packed })
     }
 
     /// The share of the FLOPs that padding takes on both sides.

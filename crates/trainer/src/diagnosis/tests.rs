@@ -26,7 +26,7 @@ fn t5_small(inputs: Option<usize>, targets: usize) -> tpuft_pipeline::Result<f64
 /// BoolQ's train split, whose targets are two or three ids.
 fn boolq(targets: usize) -> Padding {
     let bucket = Bucket { lengths: (Some(512), targets), rows: 2956, real: (1_512_938, 25_958) };
-    Padding::count(&Fill(vec![bucket]), t5_small).unwrap()
+    Padding::count(&Fill { buckets: vec![bucket], is_packed: true }, t5_small).unwrap()
 }
 
 fn first(evidence: &Evidence) -> (Verdict, Stage, &'static str, Option<&'static str>, bool) {
@@ -66,7 +66,7 @@ fn long_targets_on_a_true_or_false_task_are_blamed_on_the_decoder() {
     let symptom = &diagnose(&evidence).findings[0].symptom;
     assert_eq!(
         symptom,
-        "62% of the FLOPs go to padding: the targets fill 1.7% of rows up to 512 long"
+        "63% of the FLOPs go to padding: the targets fill 1.7% of rows up to 512 long"
     );
 }
 
@@ -104,22 +104,25 @@ fn the_wait_follows_from_the_two_rates() {
 
 #[test]
 fn buckets_count_as_often_as_they_occur() {
-    let fill = Fill(vec![
+    let buckets = vec![
         Bucket { lengths: (Some(100), 10), rows: 3, real: (150, 30) },
         Bucket { lengths: (Some(200), 20), rows: 0, real: (0, 0) },
         Bucket { lengths: (Some(400), 10), rows: 1, real: (400, 5) },
-    ]);
+    ];
+    let fill = Fill { buckets, is_packed: false };
     // As in a transducer's joint network, the work is the product of the lengths.
     let padding = Padding::count(&fill, |i, t| Ok((i.unwrap() * t) as f64)).unwrap();
     let (encoder, decoder) = (padding.encoder.unwrap(), padding.decoder);
     assert_eq!((padding.step_flops, encoder.length, decoder.length), (1750.0, 400, 20));
     assert_eq!((encoder.fill, encoder.flops_share), (550.0 / 700.0, 1500.0 / 7000.0));
     assert_eq!((decoder.fill, decoder.flops_share), (35.0 / 40.0, 2000.0 / 7000.0));
+    assert_eq!(waste(&padding).unwrap().flag, Some("--length-buckets"));
 }
 
 #[test]
 fn text_without_inputs_has_no_encoder() {
-    let fill = Fill(vec![Bucket { lengths: (None, 8), rows: 2, real: (0, 12) }]);
+    let buckets = vec![Bucket { lengths: (None, 8), rows: 2, real: (0, 12) }];
+    let fill = Fill { buckets, is_packed: true };
     let padding = Padding::count(&fill, |_, targets| Ok(targets as f64)).unwrap();
     assert_eq!((padding.encoder.is_none(), padding.share()), (true, 0.25));
 }
