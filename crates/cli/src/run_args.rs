@@ -6,6 +6,7 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tpuft_pipeline::Result;
+use tpuft_pipeline::infeed::SpecAugment;
 use tpuft_pipeline::store::Location;
 use tpuft_trainer::{Mesh, Optimizer, Precision, Remat, Schedule, train};
 
@@ -112,6 +113,11 @@ struct OptimizationArgs {
     #[arg(long, value_name = "PATTERN")]
     freeze: Vec<String>,
 
+    /// Masks on speech: `off`, or as in 10x0.05,1x27 for ten of up to 5% of a clip and one of up
+    /// to 27 bins [default: the model's]
+    #[arg(long, value_name = "MASKS")]
+    spec_augment: Option<SpecAugment>,
+
     /// Train LoRA adapters of this rank, and leave the weights as they are
     #[arg(long, value_name = "RANK")]
     lora_rank: Option<usize>,
@@ -149,6 +155,18 @@ struct RecordArgs {
     #[arg(long, value_name = "N")]
     log_every: Option<u64>,
 
+    /// Steps between printed samples of the model's text, beside one at the end [default: never]
+    #[arg(long, value_name = "N")]
+    sample_every: Option<u64>,
+
+    /// What a sample starts from. May be repeated [default: for GPT-2, a new document]
+    #[arg(long, value_name = "TEXT")]
+    sample_prompt: Vec<String>,
+
+    /// The most tokens of a sample [default: 128]
+    #[arg(long, value_name = "N")]
+    sample_tokens: Option<usize>,
+
     /// A file of flags, such as a run's config.toml. Flags given here come first
     #[arg(long, value_name = "FILE.toml")]
     config: Option<String>,
@@ -183,6 +201,10 @@ impl RunArgs {
         options.keep = records.keep;
         options.eval_every = records.eval_every;
         options.log_every = records.log_every;
+        options.sample_every = records.sample_every;
+        options.sample_prompts = records.sample_prompt.clone();
+        options.sample_tokens = records.sample_tokens;
+        options.spec_augment = optimization.spec_augment;
         options.validate().map(|()| options)
     }
 }

@@ -13,9 +13,6 @@ use crate::device_args::DeviceArgs;
 use crate::output;
 use crate::run_args::{RunArgs, one_of};
 
-/// The lengths of inputs and targets when neither a flag nor a cache gives them.
-const DEFAULT_LENGTHS: (usize, usize) = (512, 32);
-
 #[derive(Args)]
 #[command(after_help = "Examples:
   tpuft compile --target v5e-8 --model google-t5/t5-base --inputs-length 512 --targets-length 128
@@ -75,12 +72,12 @@ impl CompileArgs {
         }
     }
 
-    /// Flags come first, then a cache if one is named, and then the defaults.
+    /// Flags come first, and then a cache if one is named.
     fn model_and_lengths(&self, context: &Context) -> Result<fit::Options> {
         let fixed =
             |length| if let Some(Length::Exactly(length)) = length { Some(length) } else { None };
         let (inputs, targets) = (fixed(self.cache.inputs_length), fixed(self.cache.targets_length));
-        let lengths_given = inputs.is_some() && targets.is_some();
+        let lengths_given = targets.is_some();
         let named = self.cached || self.cache.choice.is_given() || self.cache.name.is_some();
         let dataset = match named.then(|| self.cache.open()).transpose() {
             Ok(dataset) => dataset,
@@ -93,36 +90,32 @@ impl CompileArgs {
                 return Err(error.with_hint(hint));
             }
         };
-        let (cached_inputs, cached_targets) = match dataset.as_ref().map(|data| data.lengths()) {
-            Some(lengths) => (lengths.inputs, lengths.targets),
-            None => (Some(DEFAULT_LENGTHS.0), DEFAULT_LENGTHS.1),
-        };
+        let cached = dataset.as_ref().map(|dataset| dataset.lengths());
         let cached_model = dataset.as_ref().map_or(DEFAULT_MODEL, |dataset| dataset.model());
         let model = self.cache.model.as_deref().unwrap_or(cached_model);
-        let options =
-            fit::Options::new(model, inputs.or(cached_inputs), targets.unwrap_or(cached_targets));
-        if dataset.is_none() && !lengths_given {
-            context.sink.note(&format!("assuming rows of {}", lengths(&options)));
-        }
+        let mut options = fit::Options::new(model);
+        options.inputs_length = inputs.or(cached.and_then(|cached| cached.inputs));
+        options.targets_length = targets.or(cached.map(|cached| cached.targets));
         Ok(options)
     }
 }
 
-fn lengths(options: &fit::Options) -> String {
-    match (options.inputs_length, options.targets_length) {
+fn lengths(verdict: &Verdict) -> String {
+    match (verdict.inputs_length, verdict.targets_length) {
         (Some(inputs), targets) => format!("({inputs}, {targets})"),
         (None, targets) => targets.to_string(),
     }
 }
 
-fn describe(Verdict { fit, batch_size, mesh, .. }: &Verdict, options: &fit::Options) -> String {
+fn describe(verdict: &Verdict, options: &fit::Options) -> String {
+    let Verdict { fit, batch_size, mesh, .. } = verdict;
     let (peak, all) = (HumanBytes(fit.peak_bytes), HumanBytes(fit.hbm_bytes));
     let mut lines = vec![
         format!(
             "{}, {} program, {batch_size} x {}",
             options.model,
             options.program,
-            lengths(options)
+            lengths(verdict)
         ),
         format!("target  {}: {} devices as {mesh}; compiled, not run", fit.target, fit.devices),
         format!(

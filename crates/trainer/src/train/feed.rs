@@ -42,6 +42,7 @@ impl<'a> Feeder<'a> {
         let Step { mesh, batch_size, .. } = self.steps[0];
         let mut feed = options.feed(batch_size, self.plan.seed);
         (feed.first_step, feed.rows) = (done, self.devices.runtime.local_rows(&mesh, batch_size)?);
+        feed.augment = self.plan.augment;
         Infeed::train(dataset, "train", feed)
     }
 

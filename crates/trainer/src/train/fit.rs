@@ -8,8 +8,8 @@ use tpuft_pipeline::{Error, Result};
 
 use super::{StepOptions, advice};
 use crate::choice::choice;
-use crate::eval::program::{Decoding, Scoring};
-use crate::models::{self, Lengths};
+use crate::eval::{self, program::Scoring};
+use crate::models::{self, Lengths, Model};
 use crate::placement::Layout;
 use crate::runtime::{Fit, Target};
 
@@ -31,10 +31,10 @@ choice! {
 pub struct Options {
     /// A hub id or a folder. Only its `config.json` is read.
     pub model: String,
-    /// The length of a row's inputs, for a model that has them.
+    /// The length of a row's inputs. The default is 512, for a model that has inputs.
     pub inputs_length: Option<usize>,
-    /// The length of a row's targets.
-    pub targets_length: usize,
+    /// The length of a row's targets. The default is 32, or all of a language model's positions.
+    pub targets_length: Option<usize>,
     /// As for training.
     pub step: StepOptions,
     /// The default is the training step.
@@ -43,9 +43,9 @@ pub struct Options {
 
 impl Options {
     /// The training step of `model`, with every default.
-    pub fn new(model: &str, inputs_length: Option<usize>, targets_length: usize) -> Self {
+    pub fn new(model: &str) -> Self {
         let (model, step) = (model.into(), StepOptions::default());
-        Self { model, inputs_length, targets_length, step, program: Program::Train }
+        Self { model, inputs_length: None, targets_length: None, step, program: Program::Train }
     }
 }
 
@@ -73,36 +73,43 @@ pub struct Verdict {
     pub stablehlo: String,
 }
 
-/// The real number depends on the data; this many short examples share a row of most tasks.
-const DECODED_PER_ROW: usize = 8;
+/// The lengths that are asked for, and for the others, the model's usual ones.
+fn lengths(options: &Options, model: &dyn Model, sink: &dyn Sink) -> Lengths {
+    let usual = match model.text().filter(|model| model.continues()) {
+        Some(model) => Lengths { inputs: None, targets: model.positions().unwrap_or(1024) },
+        None => Lengths { inputs: Some(512), targets: 32 },
+    };
+    let inputs = options.inputs_length.or(usual.inputs);
+    let targets = options.targets_length.unwrap_or(usual.targets);
+    if let (None, Some(inputs)) = (options.inputs_length, inputs) {
+        sink.note(&format!("assuming --inputs-length {inputs}"));
+    }
+    if options.targets_length.is_none() {
+        sink.note(&format!("assuming --targets-length {targets}"));
+    }
+    Lengths { inputs, targets }
+}
 
 /// Traces the program exactly as a run on `target` would, and compiles it with libtpu.
 pub fn compile(target: &Target, options: &Options, sink: Arc<dyn Sink>) -> Result<Verdict> {
     options.step.validate()?;
-    let lengths = Lengths { inputs: options.inputs_length, targets: options.targets_length };
-    if lengths.targets == 0 || lengths.inputs == Some(0) {
+    if [options.inputs_length, options.targets_length].contains(&Some(0)) {
         return Err(Error::usage("a length cannot be 0").with_hint("pass lengths from 1 up"));
     }
     let layout = Layout::new(target.devices(), true, options.step.mesh, options.step.precision)?;
     let model = models::architecture(&options.model, sink.clone())?;
     let model = models::with_lora(model, options.step.lora_rank)?;
+    let lengths = lengths(options, model.as_ref(), sink.as_ref());
     let step = options.step.resolve(model.as_ref(), lengths, layout)?;
 
+    let (model, parameters) = (step.model, &step.parameters());
+    let (features, batch_size) = (&step.features, step.batch_size / step.microbatches);
     let program = match options.program {
         Program::Train => step.trace(),
-        Program::Eval | Program::Decode => Scoring {
-            model: step.model,
-            parameters: &step.parameters(),
-            features: &step.features,
-            layout,
-            batch_size: step.batch_size / step.microbatches,
-            decoding: (options.program == Program::Decode).then_some(Decoding {
-                slots: DECODED_PER_ROW.min(lengths.targets),
-                length: lengths.targets,
-                end_id: 1,
-            }),
+        Program::Eval => {
+            Scoring { model, parameters, features, layout, batch_size, decoding: None }.trace()
         }
-        .trace(),
+        Program::Decode => eval::decoder(model, parameters, layout, batch_size, lengths)?,
     };
     let fit = target.compile(&program.text, &program.mesh, sink.as_ref())?;
     Ok(Verdict {

@@ -8,6 +8,7 @@ mod meter;
 mod options;
 mod rig;
 mod run;
+mod samples;
 mod settings;
 mod start;
 pub(crate) mod step;
@@ -30,6 +31,7 @@ pub use self::meter::Seconds;
 pub use self::options::{Options, StepOptions};
 pub(crate) use self::rig::Rig;
 use self::run::Run;
+use self::samples::Samples;
 use self::start::Start;
 use self::step::Step;
 use self::stepper::Stepper;
@@ -139,6 +141,7 @@ pub fn train(
     let threads = options.feed(step.batch_size, plan.seed).threads;
     let (watch, infeed) = Watch::new(dataset, steps, infeed, threads);
     let evaluators = &evaluators(dataset, &devices, &pretrained, step, plan.eval_every > 0)?;
+    let samples = Samples::new(&devices, &pretrained, step, &options)?;
     let settings = settings::resolved(&folder, &model, &options, step, &plan);
     let is_first_host = runtime.process_index() == 0;
     let _lock = is_first_host.then(|| folder::lock(&folder)).transpose()?;
@@ -165,7 +168,14 @@ pub fn train(
     let run = || {
         let stepper = Stepper::new(&devices, steps, &pretrained, saved.as_ref())?;
         let writer = Writer::new(&folder, plan.keep, runtime, sink.clone())?;
-        let setting = run::Setting { devices: &devices, steps, plan: &plan, control, evaluators };
+        let setting = run::Setting {
+            devices: &devices,
+            steps,
+            plan: &plan,
+            control,
+            evaluators,
+            samples: samples.as_ref(),
+        };
         summary.seconds.starting = began.elapsed().as_secs_f64();
         Run::new(setting, stepper, position, report, writer, watch, sink.as_ref())
             .finish(infeed, summary)

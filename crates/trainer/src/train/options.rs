@@ -1,7 +1,7 @@
 //! What a user can ask of a run, and the defaults for the rest.
 
 use globset::Glob;
-use tpuft_pipeline::infeed::{self, Dataset};
+use tpuft_pipeline::infeed::{self, Dataset, SpecAugment};
 use tpuft_pipeline::store::Location;
 use tpuft_pipeline::{Error, Result};
 
@@ -79,6 +79,14 @@ pub struct Options {
     pub eval_every: Option<u64>,
     /// Steps between lines of `metrics.jsonl`, beside the first and the last.
     pub log_every: Option<u64>,
+    /// Steps between samples of the model's text, beside one at the end. The default is none.
+    pub sample_every: Option<u64>,
+    /// What the samples start from. With none, a language model starts a document.
+    pub sample_prompts: Vec<String>,
+    /// The most tokens of a sample. The default is that of [`crate::generate::Options`].
+    pub sample_tokens: Option<usize>,
+    /// How speech is masked. The default is the model's.
+    pub spec_augment: Option<SpecAugment>,
     /// The infeed's threads.
     pub threads: Option<usize>,
     /// Cache folders in which a resumed run may look for the build that it started on. Without them,
@@ -216,6 +224,7 @@ pub(crate) struct Plan {
     pub seed: u64,
     pub optimizer: Optimizer,
     pub rate: LearningRate,
+    pub augment: SpecAugment,
     pub save_every: u64,
     pub keep: usize,
     pub eval_every: u64,
@@ -229,6 +238,14 @@ impl Options {
         check("steps", self.steps.map(|n| n as f64), "from 0 to 10^12", |steps| steps <= 1e12)?;
         check("epochs", self.epochs, "above 0, up to 10^6", |n| n > 0.0 && n <= 1e6)?;
         check("learning-rate", self.learning_rate, "from 0 up", |rate| rate >= 0.0)?;
+        if self.sample_every.is_none()
+            && (!self.sample_prompts.is_empty() || self.sample_tokens.is_some())
+        {
+            return Err(Error::usage(
+                "--sample-prompt and --sample-tokens have no samples to shape",
+            )
+            .with_hint("pass --sample-every too"));
+        }
         self.step.validate()
     }
 
@@ -236,6 +253,7 @@ impl Options {
     pub(crate) fn feed(&self, batch_size: usize, seed: u64) -> infeed::Options {
         let mut feed = infeed::Options::new(batch_size);
         feed.seed = seed;
+        feed.augment = self.spec_augment.unwrap_or(feed.augment);
         feed.threads = self.threads.map_or(feed.threads, |threads| threads.min(MOST_THREADS));
         feed
     }
@@ -260,6 +278,7 @@ impl Options {
             seed: self.seed.unwrap_or(0),
             optimizer,
             rate,
+            augment: self.spec_augment.unwrap_or(recipe.augment),
             save_every: self.save_every.unwrap_or(1000),
             keep: self.keep.unwrap_or(3),
             eval_every: self.eval_every.unwrap_or(1000),

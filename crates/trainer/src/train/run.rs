@@ -13,6 +13,7 @@ use tracing::info_span;
 use super::feed::{Feeder, Inputs};
 use super::meter::{Seconds, Span};
 use super::options::Plan;
+use super::samples::Samples;
 use super::step::Step;
 use super::stepper::{Finished, Stepper};
 use super::watch::Watch;
@@ -21,6 +22,7 @@ use crate::checkpoint::{Score, State, Writer};
 use crate::eval::{Evaluation, Evaluator};
 use crate::placement::Devices;
 use crate::report::Report;
+use crate::runtime::DeviceArray;
 
 /// What stays the same throughout a run.
 #[derive(Clone, Copy)]
@@ -31,6 +33,7 @@ pub(super) struct Setting<'a> {
     pub plan: &'a Plan,
     pub control: &'a dyn Control,
     pub evaluators: &'a [Evaluator],
+    pub samples: Option<&'a Samples>,
 }
 
 pub(super) struct Run<'a> {
@@ -91,7 +94,7 @@ impl<'a> Run<'a> {
         infeed: impl Iterator<Item = Result<Batch>> + Send,
         summary: Summary,
     ) -> Result<Summary> {
-        let Setting { devices, steps, plan, control, evaluators } = self.setting;
+        let Setting { devices, steps, plan, control, evaluators, .. } = self.setting;
         if self.position.step == 0 {
             self.evaluate()?;
         }
@@ -158,10 +161,14 @@ impl<'a> Run<'a> {
             let evaluating =
                 !self.setting.evaluators.is_empty() && plan.is_due(plan.eval_every, number);
             let saving = stopping || plan.is_due(plan.save_every, number);
-            if evaluating || saving {
+            let samples = self.setting.samples.filter(|samples| plan.is_due(samples.every, number));
+            if evaluating || saving || samples.is_some() {
                 self.settle(0)?;
                 // The checkpoint records the score, but must not be lost if evaluation fails.
                 let evaluated = if evaluating && !stopping { self.evaluate() } else { Ok(()) };
+                let samples = samples.filter(|_| !stopping);
+                let evaluated =
+                    evaluated.and_then(|()| samples.map_or(Ok(()), |samples| self.sample(samples)));
                 if saving || evaluated.is_err() {
                     self.save()?;
                     saved = number;
@@ -226,9 +233,20 @@ impl<'a> Run<'a> {
         result
     }
 
+    fn sample(&mut self, samples: &Samples) -> Result<()> {
+        let (_span, start) = (info_span!("sample").entered(), Instant::now());
+        let (devices, stop) = (self.setting.devices, || self.may_stop_now());
+        samples.show(devices, self.weights(), self.position.step, &stop, self.sink)?;
+        self.seconds.evaluating += start.elapsed().as_secs_f64();
+        Ok(())
+    }
+
+    fn weights(&self) -> &[DeviceArray] {
+        &self.stepper.state()[..self.setting.steps[0].parameters().len()]
+    }
+
     fn run_evaluators(&mut self) -> Result<()> {
-        let Setting { devices, steps, evaluators, .. } = self.setting;
-        let weights = &self.stepper.state()[..steps[0].parameters().len()];
+        let (Setting { devices, evaluators, .. }, weights) = (self.setting, self.weights());
         let (number, mut evaluations) = (self.position.step, Vec::new());
         for evaluator in evaluators {
             let result = evaluator.run(devices, weights, self.sink, &|| self.may_stop_now());

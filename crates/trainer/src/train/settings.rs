@@ -20,6 +20,7 @@ pub(super) fn resolved(
 ) -> Settings {
     // TOML's integers are signed, and these can be larger.
     let number = |value: u64| i64::try_from(value).map_or(value.to_string().into(), Value::from);
+    let is_speech = step.features.iter().any(|feature| feature.width.is_some());
     let own = json!({
         "cached": true,
         "run_dir": run.to_string(),
@@ -38,6 +39,10 @@ pub(super) fn resolved(
         "freeze": options.step.freeze,
         "lora_rank": options.step.lora_rank,
         "from_scratch": options.from_scratch.then_some(true),
+        "spec_augment": is_speech.then(|| plan.augment.to_string()),
+        "sample_every": options.sample_every.map(number),
+        "sample_prompt": Some(&options.sample_prompts).filter(|prompts| !prompts.is_empty()),
+        "sample_tokens": options.sample_tokens,
         "seed": number(plan.seed),
         "mesh": step.mesh.to_string(),
         "dtype": step.precision.name(),
@@ -77,8 +82,16 @@ pub(super) fn inherit(options: &mut Options, saved: &Settings) {
     fill(&mut options.step.z_loss, saved, "z_loss");
     fill(&mut options.step.lora_rank, saved, "lora_rank");
     options.from_scratch = saved.contains_key("from_scratch");
-    options.schedule = options.schedule.or_else(|| saved.get("schedule")?.as_str()?.parse().ok());
-    let mut freeze = Some(options.step.freeze.clone()).filter(|patterns| !patterns.is_empty());
-    fill(&mut freeze, saved, "freeze");
-    options.step.freeze = freeze.unwrap_or_default();
+    fill(&mut options.sample_every, saved, "sample_every");
+    fill(&mut options.sample_tokens, saved, "sample_tokens");
+    let text = |key| saved.get(key)?.as_str();
+    options.schedule = options.schedule.or_else(|| text("schedule")?.parse().ok());
+    options.spec_augment = options.spec_augment.or_else(|| text("spec_augment")?.parse().ok());
+    for (list, key) in
+        [(&mut options.step.freeze, "freeze"), (&mut options.sample_prompts, "sample_prompt")]
+    {
+        let mut given = Some(std::mem::take(list)).filter(|list| !list.is_empty());
+        fill(&mut given, saved, key);
+        *list = given.unwrap_or_default();
+    }
 }
