@@ -5,6 +5,7 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use tpuft_pipeline::Result;
 use tpuft_pipeline::source::{Format, Quotes};
 use tpuft_pipeline::task::{Overrides, Task};
+use tpuft_trainer::runtime;
 
 const DATA: &str = "Data";
 const READING: &str = "Reading (detected unless given)";
@@ -30,7 +31,16 @@ pub(crate) struct SourceArgs {
     #[arg(long, conflicts_with_all = ["data", "data_dir", "parallel"], help_heading = DATA)]
     pub sample: bool,
 
-    /// The inputs, with fields in braces: 'summarize: {article}'
+    /// Hold out this share of train as validation: records by their hash, and the end of running text
+    #[arg(long, value_name = "SHARE", help_heading = DATA)]
+    validation_share: Option<f64>,
+
+    /// For speech, a SentencePiece model, or a run whose vocabulary to use [default: the characters
+    /// of the transcripts]
+    #[arg(long, value_name = "FILE.model|RUN", help_heading = DATA)]
+    vocabulary: Option<String>,
+
+    /// The inputs, with fields in braces: 'summarize: {article}'. For speech, the audio file
     #[arg(long, value_name = "TEMPLATE", help_heading = DATA)]
     inputs_template: Option<String>,
 
@@ -96,6 +106,9 @@ impl SourceArgs {
         overrides.data = args.data;
         overrides.data_dir = args.data_dir;
         overrides.parallel = args.parallel;
+        overrides.validation_share = args.validation_share;
+        overrides.vocabulary = args.vocabulary;
+        overrides.notes = runtime::home().ok().map(|home| home.join("sources").into());
         overrides.sample = args.sample;
         overrides.inputs_template = args.inputs_template;
         overrides.targets_template = args.targets_template;

@@ -92,6 +92,9 @@ fn line(split: &str, example: &Example<'_>) -> Value {
     if let Some(inputs) = &example.inputs {
         line["inputs"] = value(inputs);
     }
+    if let Some(clip) = &example.clip {
+        line["audio"] = json!(clip.path().map_or_else(|| example.place.to_string(), Into::into));
+    }
     line["targets"] = value(&example.targets);
     if !example.references.is_empty() {
         line["references"] = json!(example.references);

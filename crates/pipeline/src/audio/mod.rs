@@ -16,6 +16,9 @@ use self::mel::Mel;
 use self::resample::Resamplers;
 use crate::{Error, Result};
 
+/// The hint of the error for a clip that is too long.
+pub(crate) const TOO_LONG: &str = "split the recording";
+
 /// How sound becomes frames. A model works only with the settings that it was trained with.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -98,7 +101,7 @@ impl Extractor {
             return Err(Error::new(format!(
                 "the clip is {seconds:.2} s long, or {frames} frames, and the limit is {max_frames}"
             ))
-            .with_hint("split the recording, or raise --inputs-length"));
+            .with_hint(TOO_LONG));
         }
         let _span = tracing::info_span!("log-mel").entered();
         self.mel.frames(self.resamplers.convert(&self.samples, sound.rate), out);

@@ -1,20 +1,22 @@
-//! The raw bytes of one input file, and the survey that hashes them.
+//! The raw bytes of one input file.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use rayon::prelude::*;
-use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+use serde::{Deserialize, Serialize};
 
-use super::count_newlines;
-use super::stream::Wrapping;
-use crate::progress::Bar;
+use super::remote::Remote;
 use crate::store::Location;
 use crate::{Error, Result};
 
+/// How much a stream reads at a time from a disk.
+const READ_BYTES: u64 = 128 << 10;
+
 /// A file, or bytes that stand for one. It holds no descriptor, since a split may have more files
 /// than a process may keep open.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "Saved", try_from = "Saved")]
 pub(crate) struct Blob {
     /// What messages call it.
     pub name: String,
@@ -26,14 +28,25 @@ pub(crate) struct Blob {
 
 #[derive(Clone, Debug)]
 enum Content {
-    Stored(Location),
+    Local(Location),
+    Remote(Arc<Remote>),
     Memory(Bytes),
+}
+
+pub(super) fn changed(location: &Location) -> Error {
+    Error::new(format!("{location}: changed while it was being read"))
+        .with_hint("wait until the file is complete, and run the command again")
 }
 
 impl Blob {
     pub(crate) fn stored(location: Location) -> Result<Self> {
-        let (name, size) = (location.to_string(), location.open()?.size());
-        Ok(Self { name, size, records: None, content: Content::Stored(location) })
+        let object = location.open()?;
+        let (name, size) = (location.to_string(), object.size());
+        let content = match location.as_local() {
+            Some(_) => Content::Local(location),
+            None => Content::Remote(Arc::new(Remote::new(object))),
+        };
+        Ok(Self { name, size, records: None, content })
     }
 
     pub(crate) fn memory(name: &str, bytes: impl Into<Bytes>) -> Self {
@@ -42,66 +55,93 @@ impl Blob {
         Self { name: name.into(), size, records: None, content: Content::Memory(bytes) }
     }
 
+    /// Where it is, unless it is in memory.
+    pub(crate) fn location(&self) -> Option<&Location> {
+        match &self.content {
+            Content::Local(location) => Some(location),
+            Content::Remote(remote) => Some(&remote.location),
+            Content::Memory(_) => None,
+        }
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.remote().is_some()
+    }
+
+    pub(super) fn remote(&self) -> Option<&Remote> {
+        if let Content::Remote(remote) = &self.content { Some(remote) } else { None }
+    }
+
     /// Reads as much of `range` as lies within the file.
     pub(super) fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let range = range.start.min(self.size)..range.end.min(self.size);
         match &self.content {
             Content::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
-            Content::Stored(location) => {
-                let object = location.open()?;
-                if object.size() != self.size {
-                    return Err(Error::new(format!("{location}: changed while it was being read"))
-                        .with_hint("wait until the file is complete, and run the command again"));
-                }
-                object.read(range)
-            }
+            Content::Remote(remote) => remote.read(range),
+            Content::Local(location) => match location.open()? {
+                object if object.size() == self.size => object.read(range),
+                _ => Err(changed(location)),
+            },
         }
     }
 
-    /// Reads the whole file once, in parallel, `block_bytes` at a time.
-    pub(crate) fn survey(self, block_bytes: usize, bar: &dyn Bar) -> Result<Surveyed> {
-        let step = block_bytes as u64;
-        let blocks = (0..self.size.div_ceil(step)).into_par_iter().map(|index| {
-            let start = index * step;
-            let bytes = self.read(start..start + step)?;
-            bar.advance(bytes.len() as u64);
-            Ok(Block {
-                hash: xxh3_128(&bytes),
-                newlines: count_newlines(&bytes),
-                last_line_end: memchr::memrchr(b'\n', &bytes).map(|at| start + at as u64 + 1),
-                has_quote: memchr::memchr(b'"', &bytes).is_some(),
-            })
-        });
-        Ok(Surveyed { blocks: blocks.collect::<Result<_>>()?, blob: self, block_bytes })
+    /// Reads a convenient amount from an offset within the file.
+    pub(super) fn read_from(&self, offset: u64) -> Result<Bytes> {
+        match self.remote() {
+            Some(remote) => remote.read_from(offset),
+            None => self.read(offset..offset + READ_BYTES),
+        }
     }
 }
 
-/// A file and what one pass over it showed. The pass is needed for the digest; it also finds the
-/// line ends, so that a line-oriented file is cut into numbered units without a serial scan.
-#[derive(Clone, Debug)]
-pub(crate) struct Surveyed {
-    pub blob: Blob,
-    pub(super) block_bytes: usize,
-    pub(super) blocks: Vec<Block>,
+/// A blob as another process can find it, from any working folder.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    name: String,
+    size: u64,
+    records: Option<u64>,
+    content: SavedContent,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Block {
-    hash: u128,
-    pub newlines: u64,
-    pub last_line_end: Option<u64>,
-    has_quote: bool,
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum SavedContent {
+    Local(std::path::PathBuf),
+    Remote { url: String, version: Option<String>, checksums: Vec<Option<u32>> },
+    Memory(Vec<u8>),
 }
 
-impl Surveyed {
-    /// A hash of the content alone.
-    pub(crate) fn digest(&self) -> u128 {
-        let mut hasher = Xxh3::new();
-        self.blocks.iter().for_each(|block| hasher.update(&block.hash.to_le_bytes()));
-        hasher.digest128()
+impl From<Blob> for Saved {
+    fn from(Blob { name, size, records, content }: Blob) -> Self {
+        let content = match content {
+            Content::Local(location) => {
+                let path = location.as_local().expect("it was checked to be local");
+                SavedContent::Local(std::path::absolute(path).unwrap_or_else(|_| path.into()))
+            }
+            Content::Remote(remote) => SavedContent::Remote {
+                url: remote.location.to_string(),
+                version: remote.version.clone(),
+                checksums: remote.checksums(),
+            },
+            Content::Memory(bytes) => SavedContent::Memory(bytes.into()),
+        };
+        Self { name, size, records, content }
     }
+}
 
-    pub(super) fn may_hold_quotes(&self, wrapping: Wrapping) -> bool {
-        !wrapping.is_plain() || self.blocks.iter().any(|block| block.has_quote)
+impl TryFrom<Saved> for Blob {
+    type Error = Error;
+
+    fn try_from(Saved { name, size, records, content }: Saved) -> Result<Self> {
+        let content = match content {
+            SavedContent::Local(path) => Content::Local(path.into()),
+            SavedContent::Remote { url, version, checksums } => {
+                let remote = Remote::unopened(Location::parse(&url)?, size, version);
+                remote.expect(&checksums);
+                Content::Remote(Arc::new(remote))
+            }
+            SavedContent::Memory(bytes) => return Ok(Self::memory(&name, bytes)),
+        };
+        Ok(Self { name, size, records, content })
     }
 }

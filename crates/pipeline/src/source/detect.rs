@@ -5,7 +5,8 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use super::frame::Position;
 use super::stream::{Compression, Stream, Wrapping};
 use super::{
-    Blob, Format, Options, Surveyed, Wanted, json, listed, parquet, same_name, table, tfrecord,
+    Blob, Format, Options, Surveyed, Wanted, json, librispeech, listed, parquet, same_name, table,
+    tfrecord,
 };
 use crate::{Error, Result};
 
@@ -52,6 +53,8 @@ pub(super) enum Kind {
     TfRecord,
     Lines(Vec<Option<usize>>),
     Documents(Vec<Option<usize>>),
+    /// LibriSpeech's, whose slots are filled by the name or the transcript.
+    Transcripts(Vec<Option<usize>>),
 }
 
 /// The start of a file, after unwrapping.
@@ -185,7 +188,7 @@ fn unsupported(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
         () if at(0, b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f") => ("an ArrayRecord file", CONVERT),
         () if at(0, b"SQLite format 3\0") => ("an SQLite database", CONVERT),
         () if at(0, b"RIFF") && at(8, b"WAVE") || at(0, b"fLaC\0") || at(0, b"OggS\0") => {
-            ("an audio file", "a text task needs text or a table")
+            ("an audio file", "list it, with its transcript, in a manifest for --task speech")
         }
         () if at(0, b"%PDF-") => ("a PDF document", "save it as plain text"),
         () if at(0, b"\xff\xfe\0\0") || at(0, b"\0\0\xfe\xff") => {
@@ -221,6 +224,12 @@ fn by_name(name: &str) -> Option<Format> {
 pub(crate) fn clues(blob: &Blob) -> String {
     let clues = (by_name(&blob.name), blob.name.ends_with(".parquet"), blob.records);
     serde_json::json!(clues).to_string()
+}
+
+/// Whether a file is TFRecord or Parquet, whose records may hold audio and not only name it.
+pub(crate) fn is_binary(blob: &Blob) -> Result<bool> {
+    let head = Head::decompressed(blob)?.bytes;
+    Ok(tfrecord::starts_here(&head) || head.starts_with(b"PAR1"))
 }
 
 pub(super) fn layout(file: &Surveyed, wanted: &Wanted, options: &Options) -> Result<Layout> {
@@ -259,6 +268,10 @@ pub(super) fn layout(file: &Surveyed, wanted: &Wanted, options: &Options) -> Res
     if head.whole && head.bytes.trim_ascii().is_empty() {
         return Ok(empty(&head));
     }
+    if wanted.speech && options.format.is_none() && librispeech::is_transcripts(&blob.name) {
+        let slots = wanted.bind(&librispeech::FIELDS).map_err(|error| error.at(&blob.name))?;
+        return Ok(head.layout(Kind::Transcripts(slots), 0, "LibriSpeech transcripts".into()));
+    }
     let as_table = options.delimiter.is_some() || options.header.is_some();
     let format = options.format.unwrap_or_else(|| match named {
         _ if json::starts_here(&head, named, wanted) => json::format(&head, named, wanted),
@@ -271,14 +284,21 @@ pub(super) fn layout(file: &Surveyed, wanted: &Wanted, options: &Options) -> Res
     match format {
         Format::Jsonl => Ok(json::lines_layout(&head, wanted)),
         Format::Json => Ok(json::layout(&head, wanted)),
-        Format::Text if wanted.documents => {
-            Ok(head.layout(Kind::Documents(text()?), 0, "running text".into()))
-        }
+        Format::Text if wanted.documents => Ok(running_text(head, text()?, wanted)),
         Format::Text | Format::Lines => {
             Ok(head.layout(Kind::Lines(text()?), 0, "text, a record on each line".into()))
         }
         _ => table::layout(file, &head, format == Format::Csv, wanted, options),
     }
+}
+
+fn running_text(mut head: Head, slots: Vec<Option<usize>>, wanted: &Wanted) -> Layout {
+    let keeps_returns = wanted.verbatim && (head.wrapping.lone_cr || head.bytes.contains(&b'\r'));
+    head.wrapping.lone_cr &= !wanted.verbatim;
+    let doubt = "carriage returns are kept, so the model will learn to write them; to leave them \
+                 out, save the text with LF line ends";
+    let layout = head.layout(Kind::Documents(slots), 0, "running text".into());
+    Layout { doubt: keeps_returns.then(|| doubt.into()), ..layout }
 }
 
 fn empty(head: &Head) -> Layout {

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use globset::GlobBuilder;
+use rayon::prelude::*;
 
-use super::{Blob, Input, counted, listed, prepared};
+use super::{Blob, Input, counted, listed, prepared, spread};
 use crate::progress::Sink;
 use crate::store::hub::Hub;
 use crate::store::{Entry, Location};
@@ -14,7 +15,7 @@ use crate::{Error, Result};
 const HUB: &str = "hf://datasets/";
 
 /// Deeper than any data set, and an end to links that loop.
-const MAX_DEPTH: usize = 12;
+pub(super) const MAX_DEPTH: usize = 12;
 
 /// The files of one split.
 #[derive(Debug, Default)]
@@ -69,7 +70,8 @@ impl<'a> Tree<'a> {
         match self {
             Self::Store => {
                 let folder = if folder.is_empty() { "." } else { folder };
-                walk(&Location::parse(folder)?, "", depth, &mut files)?;
+                let folder = Location::parse(folder)?;
+                files = spread(folder.as_local().is_none(), || walk(&folder, "", depth))?;
             }
             Self::Hub { repo, revision } => {
                 let (all, prefix) =
@@ -89,7 +91,7 @@ impl<'a> Tree<'a> {
         paths: &[String],
         sink: &dyn Sink,
     ) -> Result<Vec<Blob>> {
-        let blobs = paths.iter().map(|path| match (self, join(folder, path)) {
+        let blob = |path: &String| match (self, join(folder, path)) {
             (Self::Store, path) => Blob::stored(Location::parse(&path)?),
             (Self::Hub { repo, revision }, path) => {
                 let mut blob =
@@ -97,8 +99,14 @@ impl<'a> Tree<'a> {
                 blob.name = format!("{HUB}{repo}/{path}");
                 Ok(blob)
             }
-        });
-        let mut blobs = blobs.collect::<Result<Vec<_>>>()?;
+        };
+        let blobs: Vec<_> = match self {
+            Self::Store => spread(folder.contains("://"), || paths.par_iter().map(blob).collect()),
+            Self::Hub { .. } => {
+                paths.iter().map(|path| blob(path).map(Ok)).collect::<Result<_>>()?
+            }
+        };
+        let mut blobs = blobs.into_iter().collect::<Result<Vec<_>>>()?;
         if let Self::Store = self {
             prepared::note_shard_lengths(&mut blobs)?;
         }
@@ -118,26 +126,31 @@ pub(super) fn parent(path: &str) -> (&str, &str) {
     path.split_at(path.rfind('/').map_or(0, |slash| slash + 1))
 }
 
+/// Whether `name` is an object in a bucket, which a user may be allowed to read but not to list.
+pub(super) fn is_object(name: &str) -> Result<bool> {
+    let location = (!name.starts_with("hf://")).then(|| Location::parse(name)).transpose()?;
+    let remote = location.filter(|location| location.as_local().is_none());
+    remote.map_or(Ok(false), |location| Ok(location.try_open()?.is_some()))
+}
+
 /// Tells a file on the hub from a folder without asking. Folders have dots too, as in `3.0.0`.
 pub(super) fn has_extension(path: &str) -> bool {
     let known = ["parquet", "jsonl", "json", "csv", "tsv", "txt", "tfrecord", "gz", "zst"];
     path.rsplit_once('.').is_some_and(|(_, extension)| known.contains(&extension))
 }
 
-fn walk(folder: &Location, prefix: &str, depth: usize, files: &mut Vec<String>) -> Result<()> {
+fn walk(folder: &Location, prefix: &str, depth: usize) -> Result<Vec<String>> {
     let entries = folder.list()?;
     if !prefix.is_empty() && is_own_output(folder.name(), &entries) {
-        return Ok(());
+        return Ok(Vec::new());
     }
-    for entry in entries.into_iter().filter(|entry| !entry.name.starts_with('.')) {
-        let path = join(prefix, &entry.name);
-        match entry.is_folder {
-            true if depth > 1 => walk(&folder.join(&entry.name), &path, depth - 1, files)?,
-            true => {}
-            false => files.push(path),
-        }
-    }
-    Ok(())
+    let shown = entries.into_par_iter().filter(|entry| !entry.name.starts_with('.'));
+    let files = shown.map(|entry| match (entry.is_folder, join(prefix, &entry.name)) {
+        (true, path) if depth > 1 => walk(&folder.join(&entry.name), &path, depth - 1),
+        (true, _) => Ok(Vec::new()),
+        (false, path) => Ok(vec![path]),
+    });
+    Ok(files.collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// Whether tpuft wrote this folder: a cache, a build of one that may be unfinished, or a run.
@@ -160,7 +173,14 @@ fn is_backup(path: &str) -> bool {
     ["~", ".bak", ".orig", ".swp"].iter().any(|ending| path.ends_with(ending))
 }
 
-/// Whether a file in a folder of data is there to describe the data, or is left over from it.
+pub(super) fn is_audio(path: &str) -> bool {
+    let endings = ["wav", "flac", "mp3", "ogg"];
+    path.rsplit_once('.')
+        .is_some_and(|(_, own)| endings.iter().any(|e| own.eq_ignore_ascii_case(e)))
+}
+
+/// Whether a file in a folder of data holds no records: it describes the data, is left over from it,
+/// or is a clip that a manifest names.
 pub(super) fn is_paperwork(path: &str) -> bool {
     let name = parent(path).1.to_lowercase();
     let stem = name.split('.').next().unwrap_or_default();
@@ -176,6 +196,7 @@ pub(super) fn is_paperwork(path: &str) -> bool {
     ];
     known.contains(&stem)
         || is_backup(&name)
+        || is_audio(&name)
         || name == "thumbs.db"
         || name.starts_with("~$")
         || name.ends_with(".crc")

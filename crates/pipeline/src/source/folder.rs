@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::find::{Files, Tree, has_extension, is_paperwork, join, parent, shard_of};
+use super::find::{Files, Tree, has_extension, is_object, is_paperwork, join, parent, shard_of};
 use super::{listed, prepared, same_name};
 use crate::progress::Sink;
 use crate::{Error, Result};
@@ -160,7 +160,7 @@ fn choose(name: &str, split: &str, files: Vec<Named<'_>>, sink: &dyn Sink) -> Re
 /// more to show that if the user has said which split it is.
 pub(crate) fn holds_splits(name: &str, is_assigned: bool, sink: &dyn Sink) -> Result<bool> {
     let (tree, folder) = Tree::of(name)?;
-    if matches!(tree, Tree::Hub { .. }) && has_extension(folder) {
+    if matches!(tree, Tree::Hub { .. }) && has_extension(folder) || is_object(name)? {
         return Ok(false);
     }
     let mut files = tree.list(folder, DEPTH, sink)?;

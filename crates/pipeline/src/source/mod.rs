@@ -7,29 +7,35 @@
 mod blob;
 mod detect;
 mod example;
+mod file;
 pub(crate) mod find;
 pub(crate) mod folder;
 mod frame;
 mod json;
+pub(crate) mod librispeech;
 mod options;
 mod parquet;
 mod plan;
 mod prepared;
 mod record;
+mod remote;
 mod stream;
+mod survey;
 mod table;
-
+mod tail;
 mod text;
 mod tfrecord;
 
 use std::fmt;
 
-pub(crate) use blob::{Blob, Surveyed};
-pub(crate) use detect::clues;
+pub(crate) use blob::Blob;
+pub(crate) use detect::{clues, is_binary};
 pub use options::{Format, Options, Quotes};
 pub use plan::{Chunk, Chunks, Unit};
 pub(crate) use plan::{Input, Source};
-pub(crate) use record::{Found, Need, Record, Value, Wanted, same_name};
+pub(crate) use record::{BINARY, Found, Need, Record, Value, Wanted, same_name};
+pub(crate) use remote::spread;
+pub(crate) use survey::Surveyed;
 
 /// The size that chunks aim for: small enough to stay in a core's cache while they are tokenized.
 pub(crate) const CHUNK_BYTES: usize = 1 << 20;

@@ -93,6 +93,8 @@ pub(super) struct Columns {
     slots: Vec<(usize, usize, Vec<String>)>,
     /// The names of the other leaves.
     pub unread: Vec<String>,
+    /// In a batch. A row that names a clip is small, and yet much work.
+    most_rows: usize,
 }
 
 impl Columns {
@@ -124,7 +126,8 @@ impl Columns {
         let unread = unread.map(|(_, name)| name).collect();
         let bound = bound.into_iter().enumerate();
         let slots = bound.filter_map(|(slot, leaf)| Some((slot, leaf?, paths[leaf?].clone())));
-        let columns = Self { metadata, slots: slots.collect(), unread };
+        let most_rows = if wanted.speech { 64 } else { 8192 };
+        let columns = Self { metadata, slots: slots.collect(), unread, most_rows };
         let groups = 0..columns.metadata.metadata().num_row_groups();
         check_expansion(
             blob.size,
@@ -178,7 +181,7 @@ impl Columns {
             )
             .with_projection(ProjectionMask::leaves(self.metadata.parquet_schema(), leaves))
             .with_row_groups(vec![group])
-            .with_batch_size((CHUNK_BYTES / row_bytes as usize).clamp(1, 8192))
+            .with_batch_size((CHUNK_BYTES / row_bytes as usize).clamp(1, self.most_rows))
             .build()
         });
         let (mut reader, mut done, mut text) = (reader.map_err(|error| error.at(&name))?, 0, 0);

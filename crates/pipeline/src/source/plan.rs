@@ -6,16 +6,17 @@ use arrow_array::RecordBatch;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::detect::{self, Kind, Layout};
-use super::frame::{self, Framer, Framing, Position, Run};
+use super::detect::{Kind, Layout};
+use super::file::{File, Layouts};
+use super::frame::{Position, Run};
 use super::record::Visit;
-use super::{At, MAX_RECORD_BYTES, Options, Place, Record, Surveyed, Wanted, counted};
-use super::{json, table, text, tfrecord};
+use super::{At, Blob, Options, Place, Record, Surveyed, Wanted, counted};
+use super::{json, librispeech, table, tail, text, tfrecord};
 use crate::progress::Sink;
 use crate::{Error, Result};
 
 /// One file of a split, or two whose lines correspond.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Input<F = Surveyed> {
     pub file: F,
     pub beside: Option<F>,
@@ -28,20 +29,32 @@ pub struct Unit {
     file: usize,
     bytes: u64,
     extent: Extent,
+    /// The offsets that count, of running text whose end is held out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stretch: Option<Range<u64>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Extent {
+pub(super) enum Extent {
     Range { start: Position, end: u64 },
     Whole,
     RowGroup { index: usize, rows_before: u64 },
 }
 
 impl Unit {
-    /// How many bytes of its file it covers.
+    /// How many bytes of its file it covers, and about how many of the audio files that it names.
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// Whether it may hold any of a file's stream within `offsets`.
+    pub(super) fn overlaps(&self, file: usize, offsets: &Range<u64>) -> bool {
+        let own = match self.extent {
+            Extent::Range { start, end } => start.offset..end,
+            _ => 0..u64::MAX,
+        };
+        self.file == file && own.start.max(offsets.start) < own.end.min(offsets.end)
     }
 }
 
@@ -50,7 +63,7 @@ impl Unit {
 pub struct Chunk {
     pub(crate) file: usize,
     bytes: u64,
-    payload: Payload,
+    pub(super) payload: Payload,
 }
 
 #[derive(Debug)]
@@ -89,72 +102,89 @@ impl Iterator for Chunks {
     }
 }
 
-/// A split whose formats are known.
+/// The files of a split, and how to read them.
 pub(crate) struct Source {
-    files: Vec<File>,
+    pub(super) files: Vec<File>,
     units: Vec<Unit>,
     wanted: Wanted,
-    /// How many records the TFRecord files hold, if none of them is compressed.
-    pub records: Option<u64>,
-}
-
-struct File {
-    input: Input,
-    layout: Layout,
-    beside: Option<Layout>,
+    options: Options,
 }
 
 impl Source {
-    pub(crate) fn plan(
-        inputs: &[Input],
-        wanted: &Wanted,
-        options: &Options,
-        sink: &dyn Sink,
-    ) -> Result<Self> {
-        let planned = inputs.par_iter().map(|input| {
-            let file = File::detect(input, wanted, options)?;
-            file.cut().map(|cut| (file, cut))
-        });
+    /// Reads nothing, and has no units until [`Self::cut`].
+    pub(crate) fn new(inputs: &[Input], wanted: Wanted, options: Options) -> Self {
+        Self { files: inputs.iter().map(File::new).collect(), units: Vec::new(), wanted, options }
+    }
+
+    pub(super) fn layouts(&self, file: usize) -> Result<&Layouts> {
+        self.files.get(file).ok_or_else(foreign)?.layouts(&self.wanted, &self.options)
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.files.iter().any(|file| file.input.file.blob.is_remote())
+    }
+
+    /// Cuts the files into units, and gives the number of their records if each is an uncompressed
+    /// TFRecord file.
+    pub(crate) fn cut(&mut self) -> Result<Option<u64>> {
+        let cuts =
+            self.files.par_iter().enumerate().map(|(at, file)| file.cut(&self.layouts(at)?.0));
         // Collected whole, so that the error is the first file's and not the fastest thread's.
-        let planned: Vec<Result<_>> = planned.collect();
-        let mut source =
-            Self { files: Vec::new(), units: Vec::new(), wanted: wanted.clone(), records: Some(0) };
-        for (index, result) in planned.into_iter().enumerate() {
-            let (file, (extents, records)) = result?;
-            source.files.push(file);
-            source.records = source.records.zip(records).map(|(sum, more)| sum + more);
-            let units =
-                extents.into_iter().map(|(extent, bytes)| Unit { file: index, bytes, extent });
-            source.units.extend(units);
+        let cuts: Vec<Result<_>> = cuts.collect();
+        let (mut records, mut is_empty) = (Some(0), true);
+        for (file, cut) in cuts.into_iter().enumerate() {
+            let ((extents, counted), weight) = (cut?, self.files[file].input.file.weight);
+            records = records.zip(counted).map(|(sum, more)| sum + more);
+            is_empty &= matches!(self.layouts(file)?.0.kind, Kind::Empty);
+            let unit =
+                |(extent, bytes)| Unit { file, bytes: weight * bytes, extent, stretch: None };
+            self.units.extend(extents.into_iter().map(unit));
         }
-        if source.files.iter().all(|file| matches!(file.layout.kind, Kind::Empty)) {
-            let name = source.files.first().map_or("the data", |file| &file.input.file.blob.name);
+        if is_empty {
+            let name = self.files.first().map_or("the data", |file| &file.input.file.blob.name);
             return Err(Error::new(format!("{name}: the file is empty"))
                 .with_hint("name a file that holds at least one example"));
         }
-        source.report(sink);
-        Ok(source)
+        Ok(records)
     }
 
     /// Says what was detected, once for all the files that are alike.
-    fn report(&self, sink: &dyn Sink) {
-        let mut groups: Vec<(&File, u64)> = Vec::new();
-        for file in &self.files {
-            match groups.iter_mut().find(|(first, _)| first.layout.summary == file.layout.summary) {
-                Some((_, others)) => *others += 1,
-                None => groups.push((file, 0)),
+    pub(crate) fn report(&self, sink: &dyn Sink) -> Result<()> {
+        let mut groups: Vec<(usize, &Layout, u64)> = Vec::new();
+        for file in 0..self.files.len() {
+            let layout = &self.layouts(file)?.0;
+            let is_alike = |other: &Layout| {
+                other.summary == layout.summary && other.doubt.is_some() == layout.doubt.is_some()
+            };
+            match groups.iter_mut().find(|(_, first, _)| is_alike(first)) {
+                Some((.., others)) => *others += 1,
+                None => groups.push((file, layout, 0)),
             }
         }
-        for (file, others) in groups {
-            let mut name = file.input.file.blob.name.clone();
+        for (file, layout, others) in groups {
+            let mut name = self.blob(file).name.clone();
             if others > 0 {
                 name += &format!(" and {}", counted(others, "more file"));
             }
-            sink.note(&format!("{name}: {}", file.layout.summary));
-            if let Some(doubt) = &file.layout.doubt {
+            sink.note(&format!("{name}: {}", layout.summary));
+            if let Some(doubt) = &layout.doubt {
                 sink.warn(&format!("{name}: {doubt}"));
             }
         }
+        Ok(())
+    }
+
+    /// Leaves of one file only a stretch of its running text.
+    pub(super) fn keep_only(&mut self, file: usize, stretch: Range<u64>) {
+        let start = self.units.partition_point(|unit| unit.file < file);
+        let end = self.units.partition_point(|unit| unit.file <= file);
+        let kept = self.units[start..end].iter().filter(|unit| unit.overlaps(file, &stretch));
+        let kept = kept.map(|unit| Unit { stretch: Some(stretch.clone()), ..unit.clone() });
+        self.units.splice(start..end, kept.collect::<Vec<_>>());
+    }
+
+    pub(crate) fn blob(&self, file: usize) -> &Blob {
+        &self.files[file].input.file.blob
     }
 
     pub(crate) fn units(&self) -> &[Unit] {
@@ -162,7 +192,7 @@ impl Source {
     }
 
     pub(crate) fn place(&self, file: usize, at: At) -> Place<'_> {
-        Place { file: &self.files[file].input.file.blob.name, at }
+        Place { file: &self.blob(file).name, at }
     }
 
     /// The slots that are read from a record, a bit for each.
@@ -171,9 +201,9 @@ impl Source {
     }
 
     pub(crate) fn chunks(&self, unit: &Unit) -> Result<Chunks> {
-        let file = self.files.get(unit.file).ok_or_else(foreign)?;
+        let ((layout, beside), file) = (self.layouts(unit.file)?, &self.files[unit.file]);
         let (surveyed, total) = (&file.input.file, unit.bytes);
-        let payloads: Payloads = match (&unit.extent, &file.layout.kind) {
+        let mut payloads: Payloads = match (&unit.extent, &layout.kind) {
             (&Extent::Range { start, end }, _) => {
                 let bytes = surveyed.blob.read(start.offset..end)?;
                 let run = Run { bytes, start, last: end == surveyed.blob.size };
@@ -183,27 +213,37 @@ impl Source {
                 columns.batches(&surveyed.blob, index, rows_before, total)?
             }
             (Extent::RowGroup { .. }, _) => return Err(foreign()),
-            (Extent::Whole, _) => match file.input.beside.as_ref().zip(file.beside.as_ref()) {
-                Some((other, layout)) => Box::new(text::Pairs::new(
-                    (surveyed.blob.name.clone(), file.layout.framer(surveyed)?),
-                    (other.blob.name.clone(), layout.framer(other)?),
+            (Extent::Whole, _) => match file.input.beside.as_ref().zip(beside.as_ref()) {
+                Some((other, beside)) => Box::new(text::Pairs::new(
+                    (surveyed.blob.name.clone(), layout.framer(surveyed)?),
+                    (other.blob.name.clone(), beside.framer(other)?),
                 )),
                 None => {
-                    let mut framer = file.layout.framer(surveyed)?;
+                    let (mut framer, weight) = (layout.framer(surveyed)?, surveyed.weight);
                     Box::new(std::iter::from_fn(move || {
-                        Some(framer.next()?.map(|run| (Payload::Run(run), framer.consumed())))
+                        Some(
+                            framer
+                                .next()?
+                                .map(|run| (Payload::Run(run), weight * framer.consumed())),
+                        )
                     }))
                 }
             },
         };
+        if let Some(stretch) = &unit.stretch {
+            payloads = tail::within(payloads, stretch.clone());
+        }
         Ok(Chunks { file: unit.file, payloads: Some(payloads), consumed: 0 })
     }
 
     /// Parses a chunk, and hands over each record in turn.
     pub(crate) fn read(&self, chunk: &Chunk, visit: &mut Visit<'_>) -> Result<()> {
-        let file = self.files.get(chunk.file).ok_or_else(foreign)?;
-        let (name, wanted) = (&file.input.file.blob.name, &self.wanted);
-        match (&chunk.payload, &file.layout.kind) {
+        let (layout, _) = self.layouts(chunk.file)?;
+        let (name, wanted) = (&self.blob(chunk.file).name, &self.wanted);
+        match (&chunk.payload, &layout.kind) {
+            (Payload::Run(run), Kind::Transcripts(slots)) => {
+                librispeech::read(run, slots, wanted, visit)
+            }
             (Payload::Run(run), Kind::Table(table)) => table::read(run, table, wanted, visit),
             (Payload::Run(run), Kind::JsonLines) => json::read_lines(run, wanted, visit),
             (Payload::Run(run), Kind::Json(outer)) => json::read(run, *outer, name, wanted, visit),
@@ -225,92 +265,4 @@ impl Source {
 
 fn foreign() -> Error {
     Error::new("the unit belongs to another split").with_hint("plan the build again")
-}
-
-/// Extents with their sizes in bytes, and the number of records if they were counted.
-type Cut = (Vec<(Extent, u64)>, Option<u64>);
-
-impl File {
-    fn detect(input: &Input, wanted: &Wanted, options: &Options) -> Result<Self> {
-        let (layout, beside) = match &input.beside {
-            None => (detect::layout(&input.file, wanted, options)?, None),
-            Some(other) => {
-                let [left, right] = detect::pair([&input.file, other], wanted, options)?;
-                (left, Some(right))
-            }
-        };
-        Ok(Self { input: input.clone(), layout, beside })
-    }
-
-    fn cut(&self) -> Result<Cut> {
-        let (file, layout) = (&self.input.file, &self.layout);
-        let range = |start: Position, end: u64| {
-            // The first unit answers for the header too, so that the sizes add up to the file's.
-            let from = if start == layout.start { 0 } else { start.offset };
-            (Extent::Range { start, end }, end - from)
-        };
-        match &layout.kind {
-            Kind::Empty => Ok((Vec::new(), Some(0))),
-            Kind::Parquet(columns) => {
-                let groups = columns.row_groups(file.blob.size).into_iter().enumerate();
-                let extent =
-                    |index, rows: Range<u64>| Extent::RowGroup { index, rows_before: rows.start };
-                Ok((groups.map(|(at, (rows, bytes))| (extent(at, rows), bytes)).collect(), None))
-            }
-            _ if !layout.wrapping.is_plain() || self.beside.is_some() => {
-                let other = self.input.beside.as_ref().map_or(0, |other| other.blob.size);
-                Ok((vec![(Extent::Whole, file.blob.size + other)], None))
-            }
-            _ if layout.framing(file) == Framing::Lines => {
-                let (mut extents, mut start, mut lines) = (Vec::new(), layout.start, 0);
-                for (index, block) in file.blocks.iter().enumerate() {
-                    lines += block.newlines;
-                    let reach = ((index + 1) * file.block_bytes) as u64;
-                    let end = if reach < file.blob.size {
-                        block.last_line_end
-                    } else {
-                        Some(file.blob.size)
-                    };
-                    if (index * file.block_bytes) as u64 > start.offset + MAX_RECORD_BYTES as u64 {
-                        let at = At::Line(start.lines + 1);
-                        return Err(frame::too_long().at(Place { file: &file.blob.name, at }));
-                    }
-                    if let Some(end) = end.filter(|&end| end > start.offset) {
-                        extents.push(range(start, end));
-                        start = Position { offset: end, lines, records: 0 };
-                    }
-                }
-                Ok((extents, None))
-            }
-            _ => {
-                let (mut framer, mut extents) = (layout.framer(file)?, Vec::new());
-                while let Some(run) = framer.next() {
-                    let (start, end) = (run?.start, framer.position().offset);
-                    // Any range that reaches the end counts as the last, so only one may.
-                    if end > start.offset || extents.is_empty() {
-                        extents.push(range(start, end));
-                    }
-                }
-                Ok((extents, Some(framer.position().records)))
-            }
-        }
-    }
-}
-
-impl Layout {
-    fn framing(&self, file: &Surveyed) -> Framing {
-        match &self.kind {
-            Kind::Table(table) if table.dialect.quoted && file.may_hold_quotes(self.wrapping) => {
-                Framing::Quoted(table.dialect)
-            }
-            Kind::Json(_) => Framing::Json,
-            Kind::TfRecord => Framing::TfRecord,
-            Kind::Documents(_) => Framing::Documents,
-            _ => Framing::Lines,
-        }
-    }
-
-    fn framer(&self, file: &Surveyed) -> Result<Framer> {
-        Framer::open(&file.blob, self.wrapping, self.framing(file), self.start, file.block_bytes)
-    }
 }

@@ -38,6 +38,10 @@ pub(crate) struct Wanted {
     pub each: Vec<String>,
     /// Whether plain text is running text, rather than a record on each line.
     pub documents: bool,
+    /// Whether running text keeps its carriage returns, and the whitespace at its end.
+    pub verbatim: bool,
+    /// Whether the records are clips, whose fields may be the bytes of an audio file.
+    pub speech: bool,
 }
 
 /// One value that a task cannot do without.
@@ -152,6 +156,9 @@ impl Wanted {
     }
 }
 
+/// How [`Value::Binary`] is described where text is wanted.
+pub(crate) const BINARY: &str = "binary data, not UTF-8 text";
+
 /// One field of a record.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Value {
@@ -162,6 +169,8 @@ pub(crate) enum Value {
     Texts(Range<usize>),
     /// Indexes for [`Record::integers`].
     Integers(Range<usize>),
+    /// Bytes that are not text: the range for [`Record::binary`].
+    Binary(Range<usize>),
     /// Something with no reading as text, described so as to follow "is".
     Unusable(&'static str),
 }
@@ -173,6 +182,7 @@ pub(crate) struct Record {
     text: String,
     ends: Vec<usize>,
     integers: Vec<i64>,
+    binary: Vec<u8>,
     /// Whether this is a piece of running text, which may be empty without being a mistake.
     pub is_piece: bool,
     /// Whether the text goes on in the next record.
@@ -204,9 +214,13 @@ impl Record {
         &self.integers[range.clone()]
     }
 
+    pub(crate) fn binary(&self, range: &Range<usize>) -> &[u8] {
+        &self.binary[range.clone()]
+    }
+
     /// The bytes that its values take.
     pub(super) fn size(&self) -> usize {
-        self.text.len() + 8 * (self.ends.len() + self.integers.len())
+        self.text.len() + self.binary.len() + 8 * (self.ends.len() + self.integers.len())
     }
 
     pub(super) fn clear(&mut self, wanted: &Wanted) {
@@ -215,6 +229,7 @@ impl Record {
         self.text.clear();
         self.ends.clear();
         self.integers.clear();
+        self.binary.clear();
     }
 
     /// Adds a text to a slot. The texts of one slot must be added one after another.
@@ -231,6 +246,7 @@ impl Record {
             Value::Texts(range) => range.end = end,
             value @ Value::Absent => *value = Value::Texts(end - 1..end),
             Value::Unusable(_) => {}
+            value @ Value::Binary(_) => *value = Value::Unusable(BINARY),
             value => *value = Value::Unusable("a list with a null"),
         }
     }
@@ -247,7 +263,12 @@ impl Record {
     pub(super) fn push_bytes(&mut self, slot: usize, bytes: &[u8]) {
         match simdutf8::basic::from_utf8(bytes) {
             Ok(text) => self.push_text(slot, text),
-            Err(_) => self.values[slot] = Value::Unusable("binary data, not UTF-8 text"),
+            Err(_) if self.has(slot) => self.values[slot] = Value::Unusable(BINARY),
+            Err(_) => {
+                self.values[slot] =
+                    Value::Binary(self.binary.len()..self.binary.len() + bytes.len());
+                self.binary.extend_from_slice(bytes);
+            }
         }
     }
 

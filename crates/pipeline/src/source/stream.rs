@@ -16,8 +16,6 @@ const MAX_RATIO: u64 = 200;
 /// What any file may expand to, whatever its size.
 const FREE_BYTES: u64 = 256 << 20;
 
-const READ_BYTES: u64 = 128 << 10;
-
 /// Refuses a decompression bomb.
 pub(super) fn check_expansion(stored: u64, expanded: u64) -> Result<()> {
     if expanded <= stored.saturating_mul(MAX_RATIO).saturating_add(FREE_BYTES) {
@@ -138,8 +136,7 @@ impl Raw {
 impl BufRead for Raw {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.ready.is_empty() && self.position < self.blob.size {
-            let range = self.position..self.position + READ_BYTES;
-            self.ready = self.blob.read(range).map_err(io::Error::other)?;
+            self.ready = self.blob.read_from(self.position).map_err(io::Error::other)?;
             self.position += self.ready.len() as u64;
         }
         Ok(&self.ready)

@@ -8,7 +8,7 @@ use super::record::{Visit, utf8};
 use super::{At, Found, Place, Record, Wanted, count_newlines, counted};
 use crate::{Error, Result};
 
-const BOUNDARY: &str = "<|endoftext|>";
+pub(super) const BOUNDARY: &str = "<|endoftext|>";
 
 /// How far to look for a space before cutting text that has none.
 const LONGEST_WORD: usize = 64 << 10;
@@ -38,7 +38,8 @@ pub(super) fn piece_end(text: &[u8], target: usize) -> usize {
     from + window.iter().position(can_start).unwrap_or(0)
 }
 
-fn filled(slots: &[Option<usize>], side: usize) -> impl Iterator<Item = usize> {
+/// The slots that one side of a line fills.
+pub(super) fn filled(slots: &[Option<usize>], side: usize) -> impl Iterator<Item = usize> {
     (0..slots.len()).filter(move |&slot| slots[slot] == Some(side))
 }
 
@@ -56,7 +57,7 @@ pub(super) fn read_documents(
         error.at(Place { file, at: At::Line(bad.map_or(line, |(number, _)| number)) })
     })?;
     // Whether an editor ends the file with a line break is no part of the text.
-    let text = if run.last { text.trim_end() } else { text };
+    let text = if run.last && !wanted.verbatim { text.trim_end() } else { text };
     let mut record = Record::default();
     let mut pieces = text.split(BOUNDARY).enumerate().peekable();
     while let Some((index, piece)) = pieces.next() {
@@ -68,7 +69,8 @@ pub(super) fn read_documents(
             for slot in filled(slots, 0) {
                 record.push_with(slot, |out| {
                     let mut from = 0;
-                    for at in memchr::memmem::find_iter(piece.as_bytes(), b"\r\n") {
+                    let returns = memchr::memmem::find_iter(piece.as_bytes(), b"\r\n");
+                    for at in returns.take(if wanted.verbatim { 0 } else { usize::MAX }) {
                         out.push_str(&piece[from..at]);
                         from = at + 1;
                     }

@@ -18,7 +18,8 @@ macro_rules! files {
 }
 
 const BUILTINS: &[Builtin] = files!(
-    "text2text" "span-corruption" "prefix-lm" "translation" "translation-en-fr" "translation-en-ro"
+    "text2text" "lm" "completion" "speech" "span-corruption" "prefix-lm"
+    "translation" "translation-en-fr" "translation-en-ro"
     "summarization" "squad" "trivia_qa" "nq_open"
     "boolq" "cb" "copa" "multirc" "record" "rte" "wic" "wsc"
     "cola" "sst2" "mrpc" "qqp" "stsb" "mnli" "qnli" "glue-rte" "wnli"

@@ -1,17 +1,19 @@
-//! Which files a task reads, and their digests.
+//! Which files a task reads.
 
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use xxhash_rust::xxh3::Xxh3;
 
 use super::file::{Definition, Places};
 use super::mapper::Mapper;
-use super::{Overrides, Reader, Task, builtin};
+use super::{Overrides, Split, Task, builtin};
 use crate::progress::{Sink, Unit};
 use crate::source::find::{self, Files};
-use crate::source::{Blob, CHUNK_BYTES, Input, Options, Source, Surveyed, clues, folder};
+use crate::source::{Blob, CHUNK_BYTES, Input, folder, is_binary, librispeech, spread};
 use crate::{Error, Result};
+
+/// The size of a chunk of a manifest: a few dozen clips.
+const MANIFEST_CHUNK_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Debug)]
 pub(super) enum Data {
@@ -90,10 +92,7 @@ impl Data {
             }
             _ => {}
         }
-        let resolve = |path: &String| match path.starts_with('/') || path.contains("://") {
-            true => path.clone(),
-            false => format!("{}{path}", definition.folder),
-        };
+        let resolve = |path: &String| definition.resolve(path);
         for (split, places) in &definition.data {
             if !is_split_name(split) {
                 return Err(Error::usage(format!("`{split}` cannot be the name of a split"))
@@ -154,6 +153,10 @@ fn find_files(task: &Task, sink: &dyn Sink) -> Result<Vec<Files>> {
         }
         splits => Ok(splits),
     };
+    let librispeech = |folder: &str, split: Option<&str>| match task.is_speech() {
+        true => librispeech::splits(folder, split, sink),
+        false => Ok(None),
+    };
     let mut found: Vec<Files> = Vec::new();
     for Entry { split, path, beside } in entries {
         let name = find::split_name(split.as_deref().unwrap_or("train"));
@@ -176,7 +179,8 @@ fn find_files(task: &Task, sink: &dyn Sink) -> Result<Vec<Files>> {
             }
             None => Ok(vec![Files::new(name, find::files(path, sink)?)]),
         };
-        for files in find().map_err(|error| other_ways(error, path))? {
+        let splits = librispeech(path, split.as_ref().map(|_| name))?.map_or_else(find, Ok);
+        for files in splits.map_err(|error| other_ways(error, path))? {
             match found.iter_mut().find(|known| known.split == files.split) {
                 Some(known) => {
                     known.records = None;
@@ -187,7 +191,8 @@ fn find_files(task: &Task, sink: &dyn Sink) -> Result<Vec<Files>> {
         }
     }
     if let Some(folder) = folder {
-        let mut splits = in_folder(folder).map_err(|error| other_ways(error, folder))?;
+        let splits = librispeech(folder, None)?.map_or_else(|| in_folder(folder), Ok);
+        let mut splits = splits.map_err(|error| other_ways(error, folder))?;
         splits.retain(|files| found.iter().all(|given| given.split != files.split));
         found.extend(splits);
     }
@@ -197,90 +202,45 @@ fn find_files(task: &Task, sink: &dyn Sink) -> Result<Vec<Files>> {
 
 pub(super) fn open(task: &Task, sink: &dyn Sink) -> Result<Vec<Split>> {
     let found = find_files(task, sink)?;
+    let share = task.definition.validation_share;
+    let has = |split: &str| found.iter().any(|files| files.split == split);
+    if share.is_some() && (has("validation") || !has("train")) {
+        return Err(Error::usage(
+            "a validation share is for data with a train split and no validation",
+        )
+        .with_hint("leave out --validation-share, or name only the files to train on"));
+    }
     let inputs = found.iter().flat_map(|files| &files.inputs);
-    let total =
-        inputs.flat_map(|input| input.beside.iter().chain([&input.file])).map(|blob| blob.size);
-    let bar = sink.bar("checking sources", Unit::Bytes, Some(total.sum()));
-    let survey = |blob: Blob| blob.survey(CHUNK_BYTES, &*bar);
+    let blobs = inputs.flat_map(|input| input.beside.iter().chain([&input.file]));
+    let is_remote = blobs.clone().any(Blob::is_remote);
+    let bar = sink.bar("checking sources", Unit::Bytes, Some(blobs.map(|blob| blob.size).sum()));
+    let survey = |blob: Blob| {
+        let is_manifest = task.is_speech() && !is_binary(&blob)?;
+        let block_bytes = if is_manifest { MANIFEST_CHUNK_BYTES } else { CHUNK_BYTES };
+        blob.survey_once(block_bytes, task.notes.as_ref(), &*bar)
+    };
     let split = |files: Files| {
         let inputs = files.inputs.into_par_iter().map(|Input { file, beside }| {
             Ok(Input { file: survey(file)?, beside: beside.map(survey).transpose()? })
         });
-        let mut split = Split::new(task, &files.split, inputs.collect::<Result<_>>()?);
-        split.records = files.records;
+        let inputs = spread(is_remote, || inputs.collect::<Result<_>>())?;
+        let mut split = Split::new(task, &files.split, inputs);
+        (split.saved.records, split.saved.seqio) = (files.records, files.seqio);
         if files.seqio {
             split.mapper = Arc::new(Mapper::for_seqio(&task.definition)?);
         }
         Ok(split)
     };
-    found.into_iter().map(split).collect()
-}
-
-/// The files of one split of a task.
-#[derive(Clone, Debug)]
-pub struct Split {
-    name: String,
-    is_evaluation: bool,
-    inputs: Vec<Input>,
-    records: Option<u64>,
-    mapper: Arc<Mapper>,
-    options: Options,
-}
-
-impl Split {
-    pub(super) fn new(task: &Task, name: &str, inputs: Vec<Input>) -> Self {
-        let is_evaluation = name != "train" && task.has_inputs();
-        let (mapper, options) = (task.mapper.clone(), task.definition.read.clone());
-        Self { name: name.into(), is_evaluation, inputs, records: None, mapper, options }
+    let mut splits = found.into_iter().map(split).collect::<Result<Vec<_>>>()?;
+    drop(bar);
+    if task.is_speech() {
+        splits.iter_mut().try_for_each(|split| split.take_census(sink))?;
     }
-
-    /// Its name, such as `train`.
-    pub fn name(&self) -> &str {
-        &self.name
+    if share.is_some() {
+        splits[0].saved.held_out = share;
+        let mut validation = splits[0].clone();
+        validation.saved.name = "validation".into();
+        splits.push(validation);
     }
-
-    /// Whether its examples carry references to score against.
-    pub fn is_evaluation(&self) -> bool {
-        self.is_evaluation
-    }
-
-    fn surveyed(&self) -> impl Iterator<Item = &Surveyed> {
-        self.inputs.iter().flat_map(|input| [&input.file].into_iter().chain(&input.beside))
-    }
-
-    /// The size of its files in bytes.
-    pub fn size(&self) -> u64 {
-        self.surveyed().map(|file| file.blob.size).sum()
-    }
-
-    /// A hash of the content of its files, in order, and of the formats that their names suggest.
-    /// Otherwise their names and places play no part.
-    pub fn digest(&self) -> String {
-        let mut hasher = Xxh3::new();
-        for input in &self.inputs {
-            hasher.update(&input.file.digest().to_le_bytes());
-            hasher.update(&input.beside.as_ref().map_or(0, Surveyed::digest).to_le_bytes());
-            hasher.update(clues(&input.file.blob).as_bytes());
-        }
-        format!("{:032x}", hasher.digest128())
-    }
-
-    /// The name and the hash of each file.
-    pub fn files(&self) -> impl Iterator<Item = (&str, String)> {
-        self.surveyed().map(|file| (file.blob.name.as_str(), format!("{:032x}", file.digest())))
-    }
-
-    /// Detects the format of each file, says what it found, and cuts the files into units.
-    pub fn plan(&self, sink: &dyn Sink) -> Result<Reader> {
-        let wanted = self.mapper.wanted(self.is_evaluation);
-        let source = Source::plan(&self.inputs, &wanted, &self.options, sink)?;
-        if let Some((found, promised)) = source.records.zip(self.records).filter(|(a, b)| a != b) {
-            let name = &self.name;
-            return Err(Error::new(format!(
-                "the shards of {name} hold {found} records, but stats.{name}.json counts {promised}"
-            ))
-            .with_hint("a shard is cut short; copy the cache again"));
-        }
-        Ok(Reader::new(&self.name, source, self.mapper.clone(), self.is_evaluation))
-    }
+    Ok(splits)
 }

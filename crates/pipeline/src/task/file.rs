@@ -16,13 +16,15 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Raise this when the same files and settings start to give other examples.
 const READER_VERSION: u32 = 1;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Definition {
     pub description: String,
     pub aliases: Vec<String>,
     pub extends: Option<String>,
     pub objective: Objective,
+    pub speech: bool,
+    pub vocabulary: Option<String>,
     pub inputs: Option<String>,
     pub targets: Option<String>,
     pub references: Vec<String>,
@@ -39,7 +41,9 @@ pub(super) struct Definition {
     pub each: Option<String>,
     pub fields: BTreeMap<String, Choices>,
     pub read: Options,
+    pub validation_share: Option<f64>,
     pub data_dir: Option<String>,
+    #[serde(skip_serializing)]
     pub data: BTreeMap<String, Places>,
     /// The built-in task that this is, or that it extends.
     #[serde(skip)]
@@ -49,14 +53,14 @@ pub(super) struct Definition {
     pub folder: String,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected a number above 0, or \"auto\"")]
 pub(super) enum Length {
     Tokens(NonZeroUsize),
     Auto(Auto),
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Auto {
     Auto,
@@ -165,7 +169,18 @@ impl Definition {
         Ok(table)
     }
 
+    /// A path of the task file's, as it reads from the working folder.
+    pub(super) fn resolve(&self, path: &str) -> String {
+        match path.starts_with('/') || path.contains("://") {
+            true => path.into(),
+            false => format!("{}{path}", self.folder),
+        }
+    }
+
     pub(super) fn apply(&mut self, overrides: &Overrides) {
+        let own = self.vocabulary.as_deref().map(|path| self.resolve(path));
+        self.vocabulary = overrides.vocabulary.clone().or(own);
+        self.validation_share = overrides.validation_share.or(self.validation_share);
         if let Some(inputs) = &overrides.inputs_template {
             self.inputs = Some(inputs.clone());
             self.shorten.take_if(|field| !inputs.contains(&format!("{{{field}")));
@@ -186,10 +201,37 @@ impl Definition {
         self.read = overrides.read.or(self.read.clone());
     }
 
+    /// Refuses settings that contradict each other.
+    pub(super) fn check(&self) -> Result<()> {
+        let usage = |message: &str, hint: &str| Err(Error::usage(message).with_hint(hint));
+        match self.validation_share {
+            Some(share) if !(share > 0.0 && share < 1.0) => usage(
+                &format!("cannot hold out a share of {share}"),
+                "give a number between 0 and 1, as in --validation-share 0.05",
+            ),
+            _ if self.vocabulary.is_some() && !self.speech => {
+                usage("only speech takes a vocabulary", "text has the tokenizer of its --model")
+            }
+            _ if self.speech && (self.tokenized || self.objective != Objective::Seq2Seq) => usage(
+                "speech goes from audio to the text of a transcript",
+                "leave out `objective` and --tokenized",
+            ),
+            _ => self.read.check(),
+        }
+    }
+
+    /// Whether running text is kept to the byte. A language model learns to write whitespace too.
+    pub(super) fn is_verbatim(&self) -> bool {
+        self.objective == Objective::Lm && self.inputs.is_none()
+    }
+
     pub(super) fn describe(&self) -> BTreeMap<String, String> {
         let settings = json!({
             "reader version": READER_VERSION,
             "objective": self.objective,
+            "kind of inputs": self.speech.then_some("audio"),
+            "whitespace": self.is_verbatim().then_some("kept"),
+            "validation share": self.validation_share,
             "inputs template": self.inputs,
             "targets template": self.targets,
             "references template": self.references,

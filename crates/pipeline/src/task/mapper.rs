@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::clips::Audio;
 use super::file::{Choices, Definition};
 use super::labels::Labels;
 use super::template::{Scene, Template};
@@ -27,6 +28,8 @@ pub(super) struct Mapper {
     labels: Option<Labels>,
     shorten: Option<String>,
     tokenized: bool,
+    /// For speech, where in its file a clip starts.
+    offset: Option<Template>,
 }
 
 /// What one record gave. It is reused from record to record.
@@ -38,6 +41,8 @@ pub(super) struct Rendered {
     pub targets: Texts,
     pub references: Texts,
     pub group: Option<u64>,
+    /// Where the record holds an audio file, if `inputs` is not its path.
+    audio: Option<usize>,
     ids: [Vec<u32>; 2],
     scratch: String,
 }
@@ -120,6 +125,8 @@ impl Mapper {
                 .map(Into::into)
                 .collect(),
             documents: inputs.is_none(),
+            verbatim: definition.is_verbatim(),
+            speech: definition.speech,
             ..Wanted::default()
         };
         let mut parse = |text: &String| Template::parse(text, fields, &mut wanted);
@@ -133,6 +140,7 @@ impl Mapper {
             labels: Labels::new(&definition.labels)?,
             shorten: shorten.clone(),
             tokenized: definition.tokenized,
+            offset: definition.speech.then(|| offset(&mut wanted)).transpose()?,
             wanted,
         };
         mapper.check().map(|()| mapper)
@@ -187,8 +195,13 @@ impl Mapper {
             true => self.references.iter().chain(&self.group).collect(),
             false => self.train_if.iter().collect(),
         };
-        let templates = self.inputs.iter().chain([&self.targets]).chain(extra);
+        let templates = self.inputs.iter().chain([&self.targets]).chain(&self.offset).chain(extra);
         Wanted { needs: templates.flat_map(Template::needs).collect(), ..self.wanted.clone() }
+    }
+
+    /// Whether an evaluation split reads fields that `train` does not.
+    pub(super) fn reads_more_to_evaluate(&self) -> bool {
+        !self.references.is_empty() || self.group.is_some()
     }
 
     pub(super) fn scene<'a>(&'a self, record: &'a Record) -> Scene<'a> {
@@ -261,8 +274,9 @@ impl Mapper {
                 ));
             }
         }
-        if let Some(inputs) = &self.inputs {
-            out.inputs.clear();
+        out.inputs.clear();
+        out.audio = self.audio_slot(scene, &mut out.scratch)?;
+        if let Some(inputs) = self.inputs.as_ref().filter(|_| out.audio.is_none()) {
             let mut shorten: Option<Range<usize>> = None;
             let variants = inputs.write_marked(scene, 0, &mut out.inputs, |name, range| {
                 let allowed = self.shorten.as_ref().is_none_or(|field| field == name);
@@ -286,6 +300,39 @@ impl Mapper {
         )
     }
 
+    /// For speech, the slot that holds the audio file itself, if one does.
+    fn audio_slot(&self, scene: &mut Scene<'_>, scratch: &mut String) -> Result<Option<usize>> {
+        let Some((inputs, offset)) = self.inputs.as_ref().zip(self.offset.as_ref()) else {
+            return Ok(None);
+        };
+        // NeMo's manifests can name a part of a long file, whose whole would not match the text.
+        scratch.clear();
+        offset.write(scene, 0, scratch)?;
+        if scratch.trim().parse::<f64>().is_ok_and(|offset| offset != 0.0) {
+            return Err(Error::new("the record has an `offset`, but tpuft reads whole files")
+                .with_hint("cut the recording into a file for each record"));
+        }
+        Ok(inputs.only_slot(scene.record).filter(|&slot| file_in(scene.record, slot).is_some()))
+    }
+
+    /// For speech, what a rendered record has for its audio.
+    pub(super) fn audio<'a>(&self, out: &'a Rendered, record: &'a Record) -> Option<Audio<'a>> {
+        let file = out.audio.and_then(|slot| file_in(record, slot));
+        self.wanted.speech.then(|| file.map_or(Audio::Path(out.inputs.trim()), Audio::File))
+    }
+
+    /// A hash of what a model is given in a rendered record, which its duplicates share.
+    pub(super) fn identity(&self, out: &Rendered, record: &Record) -> u64 {
+        xxh3_64(match (self.audio(out, record), &self.inputs) {
+            (Some(Audio::File(bytes)), _) => bytes,
+            (_, inputs) if self.tokenized => {
+                bytemuck::cast_slice(&out.ids[usize::from(inputs.is_none())])
+            }
+            (_, Some(_)) => out.inputs.as_bytes(),
+            (_, None) => out.targets.as_slice().first().map_or(&[], |text| text.as_bytes()),
+        })
+    }
+
     /// The inputs and the targets of the example whose rendered target is `target`.
     pub(super) fn contents<'a>(
         &self,
@@ -299,7 +346,24 @@ impl Mapper {
                 Content::Text { text: target, shorten: None },
             ),
         };
-        (self.inputs.as_ref().map(|_| inputs), targets)
+        ((self.inputs.is_some() && !self.wanted.speech).then_some(inputs), targets)
+    }
+}
+
+/// A record's `offset`, or 0 if it has none.
+fn offset(wanted: &mut Wanted) -> Result<Template> {
+    let choices = Choices::Many(vec!["{offset}".into(), "0".into()]);
+    Template::parse("{offset}", &[("offset".into(), choices)].into(), wanted)
+}
+
+/// The bytes of a field that holds a file. A quiet WAV can pass for UTF-8, but no path has a NUL.
+fn file_in(record: &Record, slot: usize) -> Option<&[u8]> {
+    match record.value(slot) {
+        Value::Binary(range) => Some(record.binary(range)),
+        Value::Texts(items) if items.len() == 1 => {
+            Some(record.text(items.start).as_bytes()).filter(|bytes| bytes.contains(&0))
+        }
+        _ => None,
     }
 }
 

@@ -4,12 +4,14 @@
 //! [`Task::open`] finds and hashes it, and [`Split::plan`] gives the [`Reader`] of its examples.
 
 mod builtin;
+mod clips;
 mod data;
 mod file;
 mod filter;
 mod labels;
 mod mapper;
 mod reader;
+mod split;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -20,14 +22,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use builtin::{Builtin, builtins, cache_name};
-pub use data::Split;
+pub use clips::Clip;
 pub use reader::{BadRecord, Content, Example, Item, Reader};
+pub use split::{SavedSplit, Split};
 
 use self::data::Data;
 use self::file::{Definition, Length};
 use self::mapper::Mapper;
-use crate::progress::Sink;
+use crate::progress::{Silent, Sink};
 use crate::source::Options;
+use crate::store::Location;
+use crate::store::hub::ModelFiles;
+use crate::tokenize::Tokenizer;
 use crate::{Error, Result};
 
 /// What a model learns from a task's text.
@@ -75,6 +81,13 @@ pub struct Overrides {
     pub tokenized: bool,
     /// How to read the files.
     pub read: Options,
+    /// The share of `train` to hold out as `validation`.
+    pub validation_share: Option<f64>,
+    /// For speech, a SentencePiece model, or the folder of a run whose vocabulary to use.
+    pub vocabulary: Option<String>,
+    /// A folder in which to note the hashes of files in buckets, so that each version of one is
+    /// downloaded for that only once.
+    pub notes: Option<Location>,
 }
 
 /// A task with its settings resolved.
@@ -84,6 +97,7 @@ pub struct Task {
     definition: Definition,
     data: Data,
     mapper: Arc<Mapper>,
+    notes: Option<Location>,
 }
 
 impl Task {
@@ -92,12 +106,12 @@ impl Task {
         let mut definition = Definition::load(spec)?;
         definition.apply(overrides);
         let in_file = |error: Error| if file::is_path(spec) { error.at(spec) } else { error };
-        definition.read.check().map_err(in_file)?;
+        definition.check().map_err(in_file)?;
         crate::metrics::check(&definition.metrics, &definition.labels).map_err(in_file)?;
         let mapper = Arc::new(Mapper::new(&definition).map_err(in_file)?);
         let data = Data::choose(&definition, overrides)?;
         let name = cache_name(spec) + if overrides.sample { "-sample" } else { "" };
-        Ok(Self { name, definition, data, mapper })
+        Ok(Self { name, definition, data, mapper, notes: overrides.notes.clone() })
     }
 
     /// The name that its cache takes by default.
@@ -118,6 +132,23 @@ impl Task {
     /// Whether its examples have inputs as well as targets.
     pub fn has_inputs(&self) -> bool {
         self.definition.inputs.is_some()
+    }
+
+    /// Whether its inputs are audio, so that each example has a [`Clip`] in their place.
+    pub fn is_speech(&self) -> bool {
+        self.definition.speech
+    }
+
+    /// For speech, the vocabulary of the transcripts: the one that was given, or else the characters
+    /// of the first of `splits`. Text has its model's tokenizer.
+    pub fn vocabulary(&self, splits: &[Split]) -> Result<Option<Tokenizer>> {
+        match (&self.definition.vocabulary, splits.first()) {
+            (Some(path), _) => given_vocabulary(path).map(Some),
+            (None, Some(split)) if self.is_speech() => {
+                Tokenizer::of_characters(&split.saved.characters).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// The length of the inputs, or `None` for `auto`.
@@ -150,4 +181,17 @@ impl Task {
     pub fn open(&self, sink: &dyn Sink) -> Result<Vec<Split>> {
         data::open(self, sink)
     }
+}
+
+fn given_vocabulary(path: &str) -> Result<Tokenizer> {
+    let location = Location::parse(path)?;
+    let is_folder = location.as_local().map_or(!path.ends_with(".model"), |path| path.is_dir());
+    let tokenizer = match is_folder {
+        true => Tokenizer::load(&ModelFiles::locate(path, Arc::new(Silent))?)?,
+        false => return Tokenizer::of_pieces(location.read()?).map_err(|error| error.at(path)),
+    };
+    tokenizer.has_blank().then_some(tokenizer).ok_or_else(|| {
+        Error::usage(format!("{path}: not the folder of a speech model"))
+            .with_hint("name a run of --task speech, or a SentencePiece .model file")
+    })
 }

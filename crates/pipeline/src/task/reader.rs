@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use super::clips::{Fetcher, Roots};
 use super::mapper::{Mapper, Rendered};
+use super::{Clip, Split};
 use crate::progress::Sink;
 use crate::source::{At, Chunk, Chunks, Found, Place, Source, Unit, counted, listed};
 use crate::{Error, Result};
@@ -27,8 +30,10 @@ pub enum Content<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Example<'a> {
-    /// Absent from running text.
+    /// Absent from running text and from speech.
     pub inputs: Option<Content<'a>>,
+    /// For speech, the recording that `targets` transcribes.
+    pub clip: Option<Clip<'a>>,
     /// What the model should write.
     pub targets: Content<'a>,
     /// In an evaluation split, the answers that count as right. Token ids may come without any.
@@ -72,11 +77,13 @@ pub struct Reader {
     source: Source,
     mapper: Arc<Mapper>,
     evaluation: bool,
+    held_out: Option<f64>,
+    working_folder: PathBuf,
     noticed: Mutex<Noticed>,
 }
 
 #[derive(Default)]
-struct Noticed {
+pub(super) struct Noticed {
     filtered: u64,
     empty: u64,
     /// The file, the position and the slot.
@@ -86,8 +93,24 @@ struct Noticed {
 }
 
 impl Reader {
-    pub(super) fn new(split: &str, source: Source, mapper: Arc<Mapper>, evaluation: bool) -> Self {
-        Self { split: split.into(), source, mapper, evaluation, noticed: Mutex::default() }
+    pub(super) fn new(split: &Split, source: Source) -> Self {
+        Self {
+            split: split.name().into(),
+            source,
+            mapper: split.mapper.clone(),
+            evaluation: split.is_evaluation(),
+            held_out: split.saved.held_out,
+            working_folder: split.saved.working_folder.clone(),
+            noticed: Mutex::default(),
+        }
+    }
+
+    pub(super) fn is_remote(&self) -> bool {
+        self.source.is_remote()
+    }
+
+    pub(super) fn roots(&self, chunk: &Chunk) -> Roots {
+        Roots::new(self.source.blob(chunk.file).location(), &self.working_folder)
     }
 
     /// The parts of the split, in source order. They depend on the data alone.
@@ -102,7 +125,30 @@ impl Reader {
 
     /// Parses a chunk, and hands over each of its examples and bad records in order.
     pub fn read(&self, chunk: &Chunk, visit: &mut dyn FnMut(Item<'_>) -> Result<()>) -> Result<()> {
+        let noticed = self.visit(chunk, visit)?;
+        let mut all = self.noticed.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        all.filtered += noticed.filtered;
+        all.empty += noticed.empty;
+        all.first_empty = all.first_empty.into_iter().chain(noticed.first_empty).min();
+        for (choice, place) in noticed.choices {
+            all.choices
+                .entry(choice)
+                .and_modify(|first| *first = place.min(*first))
+                .or_insert(place);
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::read`], but leaves what it noticed to the caller.
+    pub(super) fn visit(
+        &self,
+        chunk: &Chunk,
+        visit: &mut dyn FnMut(Item<'_>) -> Result<()>,
+    ) -> Result<Noticed> {
         let (mut rendered, mut noticed) = (Rendered::default(), Noticed::default());
+        let paths = || self.paths(chunk);
+        let fetcher = &Fetcher::new(self.roots(chunk), &paths);
+        let is_held_out = self.held_out.is_some() && self.split != "train";
         self.source.read(chunk, &mut |Found { at, raw, record }| {
             let place = self.source.place(chunk.file, at);
             let scene = record.and_then(|record| {
@@ -112,8 +158,19 @@ impl Reader {
             let scene = match scene {
                 Ok(scene) => scene,
                 Err(error) if error.is_usage() => return Err(error),
+                // `train` meets the same record, and reports it.
+                Err(_) if is_held_out && !self.mapper.reads_more_to_evaluate() => return Ok(()),
                 Err(error) => return visit(Item::Bad(bad(error, place, raw))),
             };
+            // By hash, so that neither the order of records nor the format of the file matters.
+            if let Some(share) = self.held_out.filter(|_| !scene.record.is_piece) {
+                let draw = self.mapper.identity(&rendered, scene.record) as f64 / u64::MAX as f64;
+                if (draw < share) != is_held_out {
+                    return Ok(());
+                }
+            }
+            let audio = self.mapper.audio(&rendered, scene.record);
+            let clip = audio.map(|audio| Clip { audio, place, raw, fetcher });
             let (continues, references) = (scene.record.continues, rendered.references.as_slice());
             noticed.filtered += u64::from(rendered.targets.as_slice().is_empty());
             noticed.choices.entry(self.source.choice(scene.record)).or_insert((chunk.file, at));
@@ -126,6 +183,7 @@ impl Reader {
                 let group = rendered.group;
                 visit(Item::Example(Example {
                     inputs,
+                    clip,
                     targets,
                     references,
                     group,
@@ -134,17 +192,19 @@ impl Reader {
                 }))
             })
         })?;
-        let mut all = self.noticed.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        all.filtered += noticed.filtered;
-        all.empty += noticed.empty;
-        all.first_empty = all.first_empty.into_iter().chain(noticed.first_empty).min();
-        for (choice, place) in noticed.choices {
-            all.choices
-                .entry(choice)
-                .and_modify(|first| *first = place.min(*first))
-                .or_insert(place);
-        }
-        Ok(())
+        Ok(noticed)
+    }
+
+    /// The audio files that a chunk names, in order.
+    fn paths(&self, chunk: &Chunk) -> Result<Vec<String>> {
+        let mut paths = Vec::new();
+        self.visit(chunk, &mut |item| {
+            if let Item::Example(Example { clip: Some(clip), .. }) = item {
+                paths.extend(clip.path().map(String::from));
+            }
+            Ok(())
+        })?;
+        Ok(paths)
     }
 
     /// Reports what was noticed in the chunks read so far: empty fields, records that were read
@@ -193,7 +253,7 @@ impl Reader {
     }
 }
 
-fn bad(error: Error, place: Place<'_>, raw: &[u8]) -> BadRecord {
+pub(super) fn bad(error: Error, place: Place<'_>, raw: &[u8]) -> BadRecord {
     let fix = error.hint().unwrap_or("fix the record");
     let hint =
         format!("{fix}, or pass --on-bad-record skip to leave such records out and count them");

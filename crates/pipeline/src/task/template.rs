@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::file::Choices;
 use super::filter::{self, Filter};
-use crate::source::{MAX_RECORD_BYTES, Need, Record, Value, Wanted};
+use crate::source::{BINARY, MAX_RECORD_BYTES, Need, Record, Value, Wanted};
 use crate::{Error, Result};
 
 const MAX_FILTERS: usize = 16;
@@ -81,6 +81,7 @@ impl Scene<'_> {
             }
             Value::Null => Err(self.fault(slot, "null")),
             Value::Absent => Err(self.fault(slot, "absent")),
+            Value::Binary(_) => Err(self.fault(slot, BINARY)),
             Value::Unusable(what) => Err(self.fault(slot, what)),
         }
     }

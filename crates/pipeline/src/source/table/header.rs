@@ -293,6 +293,10 @@ fn by_position<'a>(
                 more_columns(columns)
             }))
         }
+        // gpt-2-simple's one-column CSV has a header of any name.
+        _ if !is_tabbed && has_names && top.fits(width) && wanted.verbatim => {
+            Ok(Top::header(top, columns))
+        }
         // T5's TSV has no header, but a CSV usually does.
         _ if !is_tabbed && has_names && top.fits(width) => {
             Err(Error::new(format!("cannot tell whether {} is a header", listed(&top.cells)))
@@ -317,8 +321,8 @@ fn by_position<'a>(
 
 const IF_HEADER: &str = "pass --header yes if it is a header";
 
-const ONE_COLUMN: &str = "for running text pass --task span-corruption, and for two files whose \
-                          lines correspond, --parallel";
+const ONE_COLUMN: &str = "for running text pass --task span-corruption or --task lm, and for two \
+                          files whose lines correspond, --parallel";
 
 fn more_columns(columns: &[String]) -> String {
     format!(

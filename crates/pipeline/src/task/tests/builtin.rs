@@ -20,7 +20,8 @@ fn task_text_equals_that_of_the_t5_library() {
     }
     let others: Vec<_> =
         builtins().iter().map(Builtin::name).filter(|name| !checked.contains(name)).collect();
-    assert_eq!(others, ["text2text", "span-corruption", "prefix-lm", "trivia_qa", "nq_open"]);
+    let own = ["text2text", "lm", "completion", "speech", "span-corruption", "prefix-lm"];
+    assert_eq!(others, [&own[..], &["trivia_qa", "nq_open"]].concat());
 }
 
 #[test]

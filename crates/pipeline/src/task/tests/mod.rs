@@ -2,6 +2,7 @@
 
 mod builtin;
 mod formats;
+mod held_out;
 mod properties;
 mod tables;
 mod templates;
@@ -10,7 +11,7 @@ use std::io::Write;
 
 use super::*;
 use crate::progress::{Recorder, Silent};
-use crate::source::{Blob, CHUNK_BYTES, Input};
+use crate::source::{Blob, CHUNK_BYTES, Input, Unit};
 
 /// A task and a way of reading, to try on one file after another.
 #[derive(Clone)]
@@ -101,15 +102,17 @@ fn says(error: &Error, words: &[&str]) {
 
 fn read(split: &Split) -> Result<Read> {
     let (sink, mut read) = (Recorder::default(), Read::default());
-    let reader = split.plan(&sink)?;
+    let plan = split.plan(&sink)?;
+    // A split and its units must survive the trip to another worker.
+    let saved = serde_json::to_string(&(split.save(), plan.units())).unwrap();
+    let (saved, units): (SavedSplit, Vec<Unit>) = serde_json::from_str(&saved).unwrap();
+    let reader = saved.open()?.reader();
     let text = |content: &Content<'_>| match content {
         Content::Text { text, .. } => (*text).to_owned(),
         Content::Ids(ids) => format!("{ids:?}"),
     };
-    for unit in reader.units() {
-        // A unit must survive the trip to another worker.
-        let unit = serde_json::from_value(serde_json::to_value(unit).unwrap()).unwrap();
-        for chunk in reader.chunks(&unit)? {
+    for unit in &units {
+        for chunk in reader.chunks(unit)? {
             reader.read(&chunk?, &mut |item| {
                 match item {
                     Item::Bad(bad) => read.bad.push(bad.error.to_string()),
