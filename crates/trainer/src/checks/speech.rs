@@ -1,1 +1,0 @@
-//! Tests of the speech model against its references.
