@@ -13,6 +13,9 @@ use super::Context;
 use crate::device_args::DeviceArgs;
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  tpuft doctor
+  tpuft doctor --cache-dir gs://BUCKET/caches --run-dir gs://BUCKET/runs")]
 pub(crate) struct DoctorArgs {
     /// The cache folder to check
     #[arg(long, value_name = "DIR", env = "TPUFT_CACHE_DIR", default_value = "tpuft-cache")]

@@ -31,7 +31,7 @@ pub fn report_to(sink: Arc<dyn Sink>) {
     let _ = SINK.set(sink);
 }
 
-fn sink() -> &'static dyn Sink {
+pub(crate) fn sink() -> &'static dyn Sink {
     SINK.get().map_or(&Silent, |sink| &**sink)
 }
 

@@ -49,6 +49,14 @@ impl Object {
         }
     }
 
+    /// In GCS, once a request has been made, the CRC-32C of the whole object.
+    pub fn crc32c(&self) -> Option<u32> {
+        match &self.backing {
+            Backing::File(_) => None,
+            Backing::Remote(reader) => reader.crc32c(),
+        }
+    }
+
     /// Copies a range into memory. In a bucket that takes a request per 8 MiB, eight at a time.
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
         self.check(&range)?;

@@ -95,6 +95,10 @@ impl Reader {
         self.version.get()?.tag.as_deref()
     }
 
+    pub(in crate::store) fn crc32c(&self) -> Option<u32> {
+        self.version.get()?.crc32c
+    }
+
     pub(in crate::store) fn read(&self, range: Range<u64>) -> Result<Bytes> {
         if range == (0..self.size) { self.whole(Bytes::new()) } else { self.extend(&[], range) }
     }
