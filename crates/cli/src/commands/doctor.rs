@@ -5,7 +5,7 @@ use std::fmt;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
-use tpuft_pipeline::store::Location;
+use tpuft_pipeline::store::{Location, Permission};
 use tpuft_pipeline::{Error, Result};
 use tpuft_trainer::runtime::{self, DeviceKind, PluginFile, Runtime};
 
@@ -98,6 +98,7 @@ fn check_plugin(kind: DeviceKind) -> Check {
 
 /// Tries each operation apart, since a bucket grants them apart.
 fn check_storage(folder: Location) -> Result<String> {
+    folder.check(Permission::ALL)?;
     // A local folder that does not exist yet is tried through its parent, so that none is left.
     let path = folder.as_local().and_then(|path| std::path::absolute(path).ok());
     let existing = path.and_then(|path| path.ancestors().find(|p| p.exists()).map(Location::from));

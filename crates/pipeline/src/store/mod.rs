@@ -6,6 +6,7 @@
 
 pub mod hub;
 mod local;
+mod many;
 mod object;
 mod remote;
 
@@ -15,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
+pub use self::many::{AT_ONCE, concurrently};
 use self::object::Backing;
 pub use self::object::Object;
 use self::remote::{Opened, Reader, Url};

@@ -96,6 +96,13 @@ impl Object {
         }
     }
 
+    /// The same bytes on this machine. An object in a bucket is downloaded to a temporary file and
+    /// held against the bucket's checksum, which no range by itself can be.
+    pub fn into_local(self) -> Result<Self> {
+        let Backing::Remote(reader) = &self.backing else { return Ok(self) };
+        Ok(Self { backing: Backing::File(reader.copy()?.into()), ..self })
+    }
+
     fn check(&self, range: &Range<u64>) -> Result<()> {
         if range.start <= range.end && range.end <= self.size() {
             return Ok(());

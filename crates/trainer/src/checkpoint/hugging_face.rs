@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use safetensors::tensor::Metadata;
 use serde::Deserialize;
-use tpuft_pipeline::store::Location;
 use tpuft_pipeline::store::hub::ModelFiles;
+use tpuft_pipeline::store::{Location, Object};
 use tpuft_pipeline::{Error, Result};
 
-use super::Tensors;
 use super::manifest::{Part, Record};
+use super::tensors::{File, Tensors};
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -53,7 +53,9 @@ impl Tensors {
     }
 
     fn add_file(&mut self, name: &str, file: Location) -> Result<()> {
-        let (start, header) = read_header(&file)?;
+        // The format has no checksums, so a bucket's own, of the whole file, has to serve.
+        let object = file.open()?.into_local()?;
+        let (start, header) = read_header(&object)?;
         for (key, info) in header.tensors() {
             let part = Part {
                 region: info.shape.iter().map(|&size| 0..size).collect(),
@@ -67,18 +69,17 @@ impl Tensors {
                     .with_hint("the files come from different saves; download the model again"));
             }
         }
-        self.files.insert(name.into(), file);
+        self.files.insert(name.into(), File::Open(object));
         Ok(())
     }
 }
 
 /// Gives where the data starts, and the header, which is checked against the file's size.
-fn read_header(file: &Location) -> Result<(u64, Metadata)> {
+fn read_header(object: &Object) -> Result<(u64, Metadata)> {
+    let (file, size) = (object.location(), object.size());
     let damaged = |why: &str| {
         Error::new(format!("{file} is not a whole safetensors file: {why}")).with_hint(FETCH_AGAIN)
     };
-    let object = file.open()?;
-    let size = object.size();
     let first = object.read(0..size.min(8))?;
     if first == "version " {
         return Err(

@@ -4,6 +4,7 @@
 //! a save that was killed is invisible, on a disk or in a bucket.
 
 mod hugging_face;
+mod lock;
 mod manifest;
 mod pieces;
 mod tensors;
@@ -14,16 +15,15 @@ mod writer;
 use std::collections::BTreeMap;
 
 use tpuft_pipeline::progress::Sink;
-use tpuft_pipeline::store::Location;
+use tpuft_pipeline::store::{Location, concurrently};
 use tpuft_pipeline::{Error, Result};
 
+pub(crate) use self::lock::{Lock, RUN_MARKER};
 use self::manifest::{MANIFEST, Manifest, Record, Unreadable};
 pub(crate) use self::manifest::{Score, State};
+use self::tensors::File;
 pub(crate) use self::tensors::Tensors;
 pub(crate) use self::writer::Writer;
-
-/// The file that marks a run folder. It is locked while a job trains there.
-pub(crate) const RUN_MARKER: &str = "tpuft.lock";
 
 /// One whole checkpoint in a run folder.
 #[derive(Debug)]
@@ -84,9 +84,16 @@ impl Checkpoint {
                 return Ok(Found::Damaged(Error::new(format!("{file} is damaged: {why}"))));
             }
         };
+        // A pod leaves hundreds of pieces, and one listing of a bucket gives all their sizes.
+        let listed = folder.list()?.into_iter().map(|entry| (entry.name, entry.size));
+        let listed: BTreeMap<_, _> = listed.collect();
         for (name, &size) in &manifest.contents.files {
             let piece = folder.join(name);
-            let why = match piece.try_open()?.map(|object| object.size()) {
+            let actual = match listed.get(name) {
+                Some(&Some(actual)) if actual == size => continue,
+                _ => piece.try_open()?.map(|object| object.size()),
+            };
+            let why = match actual {
                 Some(actual) if actual == size => continue,
                 Some(actual) => format!("{piece} has {actual} bytes instead of {size}"),
                 None => format!("{piece} is missing"),
@@ -114,7 +121,10 @@ impl Checkpoint {
     }
 
     fn tensors(&self, records: &BTreeMap<String, Record>) -> Tensors {
-        let files = self.manifest.contents.files.keys().map(|f| (f.clone(), self.folder.join(f)));
+        let piece = |(name, &size): (&String, _)| {
+            (name.clone(), File::Piece { place: self.folder.join(name), size })
+        };
+        let files = self.manifest.contents.files.iter().map(piece);
         Tensors {
             origin: self.folder.to_string(),
             files: files.collect(),
@@ -145,9 +155,12 @@ fn steps(run: &Location) -> Result<Vec<u64>> {
 /// the best by validation. Damaged checkpoints are left for the user to look at.
 fn prune(run: &Location, newest: u64, keep: usize) -> Result<()> {
     let mut whole = Vec::new();
-    for step in steps(run)?.into_iter().filter(|&step| step <= newest) {
-        match Checkpoint::inspect(step_folder(run, step))? {
-            Found::Unfinished => step_folder(run, step).delete()?,
+    let earlier = steps(run)?.into_iter().filter(|&step| step <= newest);
+    let folders: Vec<_> = earlier.map(|step| step_folder(run, step)).collect();
+    let found = concurrently(&folders, |folder| Checkpoint::inspect(folder.clone()))?;
+    for (folder, found) in folders.iter().zip(found) {
+        match found {
+            Found::Unfinished => folder.delete()?,
             Found::Damaged(_) => {}
             Found::Whole(checkpoint) => whole.push(checkpoint),
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use safetensors::Dtype;
-use tpuft_pipeline::store::Location;
+use tpuft_pipeline::store::{Location, Object, concurrently};
 use tpuft_pipeline::{Error, Result};
 
 use super::manifest::{Part, Record, checksum};
@@ -18,8 +18,16 @@ use crate::runtime::tile;
 pub(crate) struct Tensors {
     /// What errors call the whole set.
     pub(super) origin: String,
-    pub(super) files: BTreeMap<String, Location>,
+    pub(super) files: BTreeMap<String, File>,
     pub(super) records: BTreeMap<String, Record>,
+}
+
+#[derive(Debug)]
+pub(super) enum File {
+    /// One of a checkpoint's, which are too many to keep open. Its parts have checksums.
+    Piece { place: Location, size: u64 },
+    /// One of Hugging Face's, on this machine.
+    Open(Object),
 }
 
 pub(super) fn stored_type(dtype: DType) -> Dtype {
@@ -66,22 +74,24 @@ impl Tensors {
             })?;
             Ok((part.region.clone(), tile))
         };
-        Ok(tile::join(shape, &parts.iter().map(read).collect::<Result<Vec<_>>>()?))
+        Ok(tile::join(shape, &concurrently(parts, read)?))
     }
 
     fn read_part(&self, name: &str, part: &Part) -> Result<bytes::Bytes> {
-        let file = &self.files[&part.file];
-        let bytes = file.open()?.map(part.bytes.clone())?;
-        if part.xxh3.as_ref().is_some_and(|sum| *sum != checksum(&bytes)) {
-            return Err(Error::new(format!(
-                "{file}: `{name}` is damaged: its checksum does not match"
-            ))
-            .with_hint(format!(
-                "restore the file, or delete {} to fall back on the checkpoint before it",
-                self.origin
-            )));
-        }
-        Ok(bytes)
+        let (place, size) = match &self.files[&part.file] {
+            File::Open(object) => return object.map(part.bytes.clone()),
+            File::Piece { place, size } => (place, *size),
+        };
+        place.open_sized(size)?.map_verified(part.bytes.clone(), |bytes| {
+            if part.xxh3.as_ref().is_none_or(|sum| *sum == checksum(&bytes)) {
+                return Ok(bytes);
+            }
+            Err(Error::new(format!("{place}: `{name}` is damaged: its checksum does not match"))
+                .with_hint(format!(
+                    "restore the file, or delete {} to fall back on the checkpoint before it",
+                    self.origin
+                )))
+        })
     }
 }
 

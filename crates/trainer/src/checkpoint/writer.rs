@@ -5,18 +5,23 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use tpuft_pipeline::progress::Sink;
-use tpuft_pipeline::store::Location;
+use tpuft_pipeline::store::{Location, concurrently};
 use tpuft_pipeline::{Error, Result};
 
 use super::manifest::{Contents, MANIFEST, Manifest};
 use super::pieces::{self, Pieces, Share};
-use super::{Checkpoint, Found, State, prune, step_folder};
+use super::{Checkpoint, Found, Lock, State, prune, step_folder};
+use crate::report::Uploads;
 use crate::runtime::{DeviceArray, Runtime};
+
+/// A wait for the previous save that is worth a warning.
+const LONG_WAIT: Duration = Duration::from_secs(1);
 
 /// Saves one run's checkpoints, one at a time. Dropping it waits for the save under way.
 pub(crate) struct Writer {
     job: Job,
     running: Option<JoinHandle<Result<()>>>,
+    has_warned: bool,
 }
 
 /// What a host needs to know to do its part of a save.
@@ -33,6 +38,10 @@ pub(super) struct Job {
     /// How long the first host waits for another.
     pub patience: Duration,
     pub sink: Arc<dyn Sink>,
+    /// Nothing is committed by a job that has lost the folder.
+    pub lock: Option<Arc<Lock>>,
+    /// These are sent before each commit, since a resume takes no earlier step again.
+    pub logs: Option<Arc<Uploads>>,
 }
 
 impl Writer {
@@ -53,8 +62,16 @@ impl Writer {
             piece_bytes: 128 << 20,
             patience: Duration::from_secs(20 * 60),
             sink,
+            lock: None,
+            logs: None,
         };
-        Ok(Self { job, running: None })
+        Ok(Self { job, running: None, has_warned: false })
+    }
+
+    /// Ties the first host's commits to its hold on the folder, and to its logs in a bucket.
+    pub(crate) fn guarded(mut self, lock: Option<Arc<Lock>>, logs: Option<Arc<Uploads>>) -> Self {
+        (self.job.lock, self.job.logs) = (lock, logs);
+        self
     }
 
     /// Waits for the last save, copies the arrays off the devices, and returns while they are
@@ -65,7 +82,16 @@ impl Writer {
         parameters: impl IntoIterator<Item = (Name, &'a DeviceArray)>,
         slots: impl IntoIterator<Item = (Name, &'a DeviceArray)>,
     ) -> Result<()> {
+        let start = Instant::now();
         self.finish()?;
+        if start.elapsed() > LONG_WAIT && !std::mem::replace(&mut self.has_warned, true) {
+            self.job.sink.warn(&format!(
+                "step {} waited {:.1} s for the previous save to end; a larger --save-every \
+                 avoids that",
+                state.step,
+                start.elapsed().as_secs_f64()
+            ));
+        }
         let copy = |(name, array): (Name, &DeviceArray)| {
             Ok(Share { name: name.into(), shape: array.shape().clone(), tiles: array.own_tiles()? })
         };
@@ -76,8 +102,9 @@ impl Writer {
         Ok(())
     }
 
-    /// Gives the error of a save that has failed, without waiting for one that is under way.
+    /// Fails if a save has, or if the folder is lost. It waits for nothing.
     pub(crate) fn poll(&mut self) -> Result<()> {
+        self.job.lock.iter().try_for_each(|lock| lock.poll())?;
         if self.running.as_ref().is_some_and(JoinHandle::is_finished) {
             self.finish()
         } else {
@@ -109,7 +136,13 @@ impl Job {
     ) -> Result<()> {
         let step = state.step;
         let folder = step_folder(&self.run, step);
-        let saved = self.write_pieces(&folder, parameters, slots).and_then(|contents| {
+        let _span = tracing::info_span!("write", step).entered();
+        let (written, logged) = thread::scope(|scope| {
+            let logging = self.logs.as_ref().map(|logs| scope.spawn(|| logs.send()));
+            let written = self.write_pieces(&folder, parameters, slots);
+            (written, logging.map_or(Ok(()), |thread| thread.join().expect("it does not panic")))
+        });
+        let saved = written.and_then(|contents| {
             if self.host == 0 {
                 return self.commit(&folder, Manifest { state, contents });
             }
@@ -123,7 +156,7 @@ impl Job {
         {
             self.sink.warn(&format!("old checkpoints were not deleted: {error}"));
         }
-        Ok(())
+        logged
     }
 
     fn write_pieces(
@@ -158,21 +191,22 @@ impl Job {
     }
 
     fn commit(&self, folder: &Location, mut manifest: Manifest) -> Result<()> {
-        for host in 1..self.hosts {
-            manifest.contents.merge(self.await_receipt(folder, host)?);
+        let others = Vec::from_iter(1..self.hosts);
+        for contents in concurrently(&others, |&host| self.await_receipt(folder, host))? {
+            manifest.contents.merge(contents);
         }
         manifest.contents.check().map_err(Error::new)?;
         // JSON cannot hold a non-finite score, and one could never be the best.
         manifest.state.validation.take_if(|score| !score.value.is_finite());
+        self.lock.iter().try_for_each(|lock| lock.confirm())?;
         if !folder.join(MANIFEST).create(&manifest.encode())? {
             return Err(taken(folder));
         }
         // What is left over only wastes space, and goes when the step is pruned.
-        for entry in folder.list().unwrap_or_default() {
-            if entry.name != MANIFEST && !manifest.contents.files.contains_key(&entry.name) {
-                let _ = folder.join(&entry.name).delete();
-            }
-        }
+        let mut left = folder.list().unwrap_or_default();
+        left.retain(|e| e.name != MANIFEST && !manifest.contents.files.contains_key(&e.name));
+        let _ = concurrently(&left, |entry| folder.join(&entry.name).delete());
+        let _ = folder.sweep();
         Ok(())
     }
 

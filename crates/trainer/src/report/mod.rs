@@ -4,15 +4,19 @@
 //! wherever the last process was killed.
 
 mod events;
+mod logs;
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Map, Value};
+use tpuft_pipeline::progress::Sink;
 use tpuft_pipeline::store::Location;
 use tpuft_pipeline::{Error, Result};
+
+use self::logs::Logs;
+pub(crate) use self::logs::{Permit, Uploads};
 
 const METRICS: &str = "metrics.jsonl";
 const EVENTS_PREFIX: &str = "events.out.tfevents.";
@@ -20,8 +24,8 @@ const EVENTS_SUFFIX: &str = ".tpuft";
 
 /// The open logs of a run folder. Only one host may have them.
 pub(crate) struct Report {
-    metrics: Log,
-    events: Log,
+    /// The metrics, and the events.
+    logs: Logs,
     /// The last step logged for training (`None`), and for each evaluated split.
     last_steps: HashMap<Option<String>, u64>,
 }
@@ -44,6 +48,22 @@ impl Report {
     /// Opens the logs of a run that resumes from the checkpoint of step `resumed`, or starts afresh.
     /// Lines of later steps are dropped, since those steps will be taken again.
     pub(crate) fn open(run: &Location, resumed: Option<u64>) -> Result<Self> {
+        Self::open_with(
+            run,
+            resumed,
+            Box::new(|| Ok(())),
+            Arc::new(tpuft_pipeline::progress::Silent),
+        )
+    }
+
+    /// Opens the logs of a run that resumes from the checkpoint of step `resumed`, or starts afresh.
+    /// Lines of later steps are dropped, since those steps will be taken again.
+    pub(crate) fn open_with(
+        run: &Location,
+        resumed: Option<u64>,
+        permit: Permit,
+        sink: Arc<dyn Sink>,
+    ) -> Result<Self> {
         let file = run.join(METRICS);
         let old = file.try_read()?.unwrap_or_default();
         let (mut metrics, mut events) = (Vec::new(), events::header(now()));
@@ -64,14 +84,18 @@ impl Report {
         }
         // TensorBoard reads files in the order of their names, and never goes back to one.
         let name = format!("{EVENTS_PREFIX}{:.3}{EVENTS_SUFFIX}", now());
-        let metrics = Log::create(file, &metrics)?;
-        let events = Log::create(run.join(&name), &events)?;
+        let logs = Logs::create([(file, metrics), (run.join(&name), events)], permit, sink)?;
         for old in run.list()?.into_iter().map(|entry| entry.name) {
             if old.starts_with(EVENTS_PREFIX) && old.ends_with(EVENTS_SUFFIX) && old != name {
                 run.join(&old).delete()?;
             }
         }
-        Ok(Self { metrics, events, last_steps })
+        Ok(Self { logs, last_steps })
+    }
+
+    /// In a bucket, the way to send what has been logged without waiting for its turn.
+    pub(crate) fn uploads(&self) -> Option<Arc<Uploads>> {
+        self.logs.uploads()
     }
 
     /// Logs a training step, or with a `split` an evaluation. One that was logged before a resume
@@ -92,8 +116,7 @@ impl Report {
         }
         let mut text = serde_json::to_vec(&line).expect("a line has only string keys");
         text.push(b'\n');
-        self.metrics.append(&text)?;
-        self.events.append(&line.event())
+        self.logs.append([&text, &line.event()])
     }
 }
 
@@ -109,35 +132,6 @@ impl Line {
 
 fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as f64 / 1000.0
-}
-
-/// A file that grows by whole records, each visible to readers at once.
-struct Log {
-    location: Location,
-    file: File,
-}
-
-impl Log {
-    fn create(location: Location, start: &[u8]) -> Result<Self> {
-        let path = location.as_local().ok_or_else(|| {
-            Error::usage(format!("{location}: a log can only be kept on a local disk"))
-                .with_hint("pass a local --run-dir")
-        })?;
-        location.put(start)?;
-        let file =
-            File::options().append(true).open(path).map_err(|e| cannot_write(&location, e))?;
-        Ok(Self { location, file })
-    }
-
-    fn append(&mut self, record: &[u8]) -> Result<()> {
-        self.file.write_all(record).map_err(|cause| cannot_write(&self.location, cause))
-    }
-}
-
-fn cannot_write(location: &Location, cause: io::Error) -> Error {
-    Error::new(format!("cannot write {location}"))
-        .with_cause(cause)
-        .with_hint("check the disk's free space and permissions; the same command resumes the run")
 }
 
 #[cfg(test)]
@@ -159,7 +153,7 @@ mod tests {
                 report.log(step, Some("validation"), &[("recall/True", 0.25)]).unwrap();
             }
         }
-        report.metrics.append(br#"{"step":6,"lo"#).unwrap();
+        report.logs.append([br#"{"step":6,"lo"#, b""]).unwrap();
         let mut report = Report::open(&run, Some(2)).unwrap();
         report.log(2, Some("validation"), &[("recall/True", 0.25)]).unwrap();
         report.log(3, None, &[("loss", 0.0)]).unwrap();

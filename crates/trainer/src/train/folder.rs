@@ -1,12 +1,13 @@
 //! Makes sure that a run may write to its folder.
 
-use std::fs::{self, File, TryLockError};
+use std::sync::Arc;
 
-use tpuft_pipeline::progress::Sink;
-use tpuft_pipeline::store::Location;
+use tpuft_pipeline::progress::{Silent, Sink};
+use tpuft_pipeline::store::{Location, Permission};
 use tpuft_pipeline::{Error, Result};
 
-use crate::checkpoint::RUN_MARKER;
+use crate::checkpoint::{Checkpoint, Lock, RUN_MARKER, Writer};
+use crate::report::Report;
 use crate::runtime::Runtime;
 
 /// Refuses to start afresh among files that are not a run's, which the run would replace or shadow.
@@ -27,25 +28,69 @@ pub(super) fn check_unused(run: &Location, sink: &dyn Sink) -> Result<()> {
     Ok(())
 }
 
-/// Keeps other jobs out for as long as the result is held. The system lets go if this one dies.
-pub(super) fn lock(run: &Location) -> Result<Option<File>> {
-    let Some(folder) = run.as_local() else { return Ok(None) };
-    let open = || {
-        fs::create_dir_all(folder)?;
-        File::options().create(true).append(true).open(folder.join(RUN_MARKER))
-    };
-    let file = open().map_err(|cause| {
-        Error::new(format!("cannot write to {run}"))
-            .with_cause(cause)
-            .with_hint("check the path and its permissions, or pass another --run-dir")
-    })?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => {
-            Err(Error::new(format!("another job is training in {run}"))
-                .with_hint("stop that job, or pass another --run-dir"))
+/// Keeps other jobs out for as long as the result is held.
+pub(super) fn lock(run: &Location) -> Result<Lock> {
+    Lock::take(run, Arc::new(tpuft_pipeline::progress::Silent))
+}
+
+/// This job's right to write to its run folder. The first host holds the lock for all.
+pub(super) struct Claim {
+    run: Location,
+    resumed: Option<u64>,
+    lock: Option<Arc<Lock>>,
+    sink: Arc<dyn Sink>,
+}
+
+impl Claim {
+    /// For a run that goes on from the checkpoint of step `resumed`. Every host must make this call,
+    /// and if it fails on one it fails on all.
+    pub(super) fn take(
+        run: &Location,
+        resumed: Option<u64>,
+        runtime: &Runtime,
+        sink: &Arc<dyn Sink>,
+    ) -> Result<Self> {
+        let lock = run.check(Permission::ALL).and_then(|()| {
+            let is_first = runtime.process_index() == 0;
+            is_first.then(|| lock_at(run, resumed, sink)).transpose()
+        });
+        let failed = runtime.process_count() > 1 && runtime.on_any_host(lock.is_err())?;
+        let lock = lock?.map(Arc::new);
+        if failed {
+            return Err(Error::new(format!("another host cannot train in {run}"))
+                .with_hint("read the first host's log, and then the others'"));
         }
-        // Some mounted file systems have no locks. Checkpoints are still never overwritten.
-        Ok(()) | Err(TryLockError::Error(_)) => Ok(Some(file)),
+        Ok(Self { run: run.clone(), resumed, lock, sink: sink.clone() })
+    }
+
+    /// Opens the logs. Only the first host may.
+    pub(super) fn report(&self) -> Result<Report> {
+        let lock = self.lock.clone().expect("the first host has the lock");
+        let permit = Box::new(move || lock.confirm());
+        Report::open_with(&self.run, self.resumed, permit, self.sink.clone())
+    }
+
+    /// Every host must make this call.
+    pub(super) fn writer(
+        &self,
+        keep: usize,
+        runtime: &Runtime,
+        report: Option<&Report>,
+    ) -> Result<Writer> {
+        let writer = Writer::new(&self.run, keep, runtime, self.sink.clone())?;
+        Ok(writer.guarded(self.lock.clone(), report.and_then(Report::uploads)))
+    }
+}
+
+/// The last job may have saved once more between the search for a checkpoint and its letting go.
+fn lock_at(run: &Location, resumed: Option<u64>, sink: &Arc<dyn Sink>) -> Result<Lock> {
+    let lock = Lock::take(run, sink.clone())?;
+    match Checkpoint::latest(run, &Silent)?.map(|checkpoint| checkpoint.state().step) {
+        Some(step) if Some(step) != resumed => {
+            Err(Error::new(format!("another job saved step {step} in {run} as this one started"))
+                .with_hint("that job has ended; run the same command to go on from there"))
+        }
+        _ => Ok(lock),
     }
 }
 
@@ -58,14 +103,17 @@ pub(super) fn check_shared(run: &Location, step: u64, runtime: &Runtime) -> Resu
     // This also waits for the write.
     let unwritten = runtime.on_any_host(written.is_err())?;
     written?;
-    let agrees = note.try_read().is_ok_and(|seen| seen.is_some_and(|seen| seen == text));
+    let seen = note.try_read();
+    let agrees = matches!(&seen, Ok(Some(seen)) if *seen == text);
     let differs = runtime.on_any_host(!agrees)?;
     if is_first {
         note.delete()?;
     }
+    seen?;
     if unwritten || differs {
-        return Err(Error::new(format!("the hosts do not all see the same {run}"))
-            .with_hint("pass a --run-dir on a file system that every host has mounted"));
+        return Err(Error::new(format!("the hosts do not all see the same {run}")).with_hint(
+            "pass a --run-dir in a bucket, or on a file system that every host has mounted",
+        ));
     }
     Ok(())
 }
@@ -73,14 +121,23 @@ pub(super) fn check_shared(run: &Location, step: u64, runtime: &Runtime) -> Resu
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::checkpoint::State;
 
     #[test]
     fn one_job_at_a_time_has_a_folder() {
         let scratch = tempfile::tempdir().unwrap();
         let run = Location::from(scratch.path()).join("run");
-        let held = lock(&run).unwrap();
-        assert!(lock(&run).unwrap_err().to_string().contains("another job"));
-        assert!(held.is_some());
+        let (runtime, sink): (_, Arc<dyn Sink>) = (Runtime::cpu(2), Arc::new(Silent));
+        let take = |resumed| Claim::take(&run, resumed, &runtime, &sink);
+        let held = take(None).unwrap();
+        assert!(take(None).err().unwrap().to_string().contains("another job is training"));
+        let mut writer = held.writer(0, &runtime, None).unwrap();
+        writer.save::<String>(State { step: 3, ..State::default() }, [], []).unwrap();
+        drop((writer, held));
+        // A process that another test is starting has a copy of the lock until it runs its program.
+        let refusal = || take(None).err().unwrap().to_string();
+        let late = std::iter::repeat_with(refusal).find(|error| !error.contains("is training"));
+        assert!(late.unwrap().contains("another job saved step 3"));
     }
 
     #[test]

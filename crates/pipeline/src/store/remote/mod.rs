@@ -1,6 +1,7 @@
 //! GCS and S3 as stores. Everything asynchronous stays inside this module.
 
 mod client;
+mod gzip;
 mod read;
 mod region;
 mod retry;

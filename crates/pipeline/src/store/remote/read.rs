@@ -1,20 +1,19 @@
 //! Reading an object: in bounded ranges, several at once, and all of one version.
 
-use std::collections::BTreeMap;
-use std::io::{self, Seek, Write};
+use std::io::Write;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use flate2::read::MultiGzDecoder;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future, stream};
 use md5::{Digest, Md5};
-use object_store::{Attribute, GetOptions, GetRange};
+use object_store::{GetOptions, GetRange};
 
 use super::client::Bucket;
-use super::transport::{Crc32c, Fault, Streamed};
+use super::transport::{Crc32c, Fault};
 use super::url::Url;
 use super::{announce, path, present};
+use crate::progress::Unit;
 use crate::store::{Permission, READS, local, sink};
 use crate::{Error, Result};
 
@@ -103,24 +102,55 @@ impl Reader {
         if range == (0..self.size) { self.whole(Bytes::new()) } else { self.extend(&[], range) }
     }
 
-    /// Reads what follows `head`, and holds the whole against the checksum that the bucket keeps.
+    /// Reads what follows `head`, and checks the whole.
     fn whole(&self, head: Bytes) -> Result<Bytes> {
         let rest = head.len() as u64..self.size;
-        let mut bytes = if rest.is_empty() { head } else { self.extend(&head, rest)? };
-        let Some(version) = self.version.get() else { return Ok(bytes) };
+        let first = if rest.is_empty() { head } else { self.extend(&head, rest)? };
+        self.checked(first, || self.extend(&[], 0..self.size), |bytes| Ok(bytes.clone()))
+    }
+
+    /// Downloads all of it to a file without a name, and checks that.
+    pub(in crate::store) fn copy(&self) -> Result<local::File> {
+        let disk = |cause| {
+            Error::new(format!("cannot keep a temporary copy of {}", self.url))
+                .with_cause(cause)
+                .with_hint("set TMPDIR to a folder with more free space")
+        };
+        let download = || {
+            let bar =
+                sink().bar(&format!("downloading {}", self.url), Unit::Bytes, Some(self.size));
+            let mut file = tempfile::tempfile().map_err(disk)?;
+            self.each_chunk(0..self.size, |chunk| {
+                bar.advance(chunk.len() as u64);
+                file.write_all(chunk).map_err(disk)
+            })?;
+            local::File::new(file).map_err(disk)
+        };
+        self.checked(download()?, download, |file| file.map(0..self.size))
+    }
+
+    /// Holds a copy of the whole object against the checksum that the bucket keeps, and gets
+    /// another while they differ.
+    fn checked<T>(
+        &self,
+        mut copy: T,
+        another: impl Fn() -> Result<T>,
+        bytes: impl Fn(&T) -> Result<Bytes>,
+    ) -> Result<T> {
+        let Some(version) = self.version.get() else { return Ok(copy) };
         for _ in 1..READS {
-            if version.matches(&bytes) {
-                return Ok(bytes);
+            if version.matches(&bytes(&copy)?) {
+                return Ok(copy);
             }
-            let again = self.extend(&[], 0..self.size)?;
+            let next = another()?;
             // The tag of an encrypted object looks like an MD5 and is none.
-            if version.crc32c.is_none() && again == bytes {
-                return Ok(bytes);
+            if version.crc32c.is_none() && bytes(&next)? == bytes(&copy)? {
+                return Ok(copy);
             }
             announce(&format!("{}: the bytes arrived damaged; retrying", self.url));
-            bytes = again;
+            copy = next;
         }
-        version.matches(&bytes).then_some(bytes).ok_or_else(|| {
+        version.matches(&bytes(&copy)?).then_some(copy).ok_or_else(|| {
             Error::new(format!("{}: the bytes failed their checksum {READS} times", self.url))
                 .with_hint("check the network, and any proxy between this machine and the bucket")
         })
@@ -128,9 +158,9 @@ impl Reader {
 
     /// `head`, followed by the bytes in `range`.
     fn extend(&self, head: &[u8], range: Range<u64>) -> Result<Bytes> {
-        let bucket = Bucket::of(&self.url)?;
         let length = range.end - range.start;
         if head.is_empty() && (1..=CHUNK).contains(&length) {
+            let bucket = Bucket::of(&self.url)?;
             return bucket.runtime.block_on(self.chunk(bucket, range));
         }
         let mut bytes = Vec::new();
@@ -138,15 +168,23 @@ impl Reader {
             Error::new(format!("{}: cannot hold {length} bytes", self.url)).with_cause(cause)
         })?;
         bytes.extend_from_slice(head);
+        self.each_chunk(range, |chunk| {
+            bytes.extend_from_slice(chunk);
+            Ok(())
+        })?;
+        Ok(bytes.into())
+    }
+
+    fn each_chunk(
+        &self,
+        range: Range<u64>,
+        mut take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let bucket = Bucket::of(&self.url)?;
         let starts = stream::iter(range.clone().step_by(CHUNK as usize));
         let chunks = starts.map(|start| self.chunk(bucket, start..range.end.min(start + CHUNK)));
-        bucket.runtime.block_on(async {
-            let mut chunks = chunks.buffered(CHUNKS_AT_ONCE);
-            while let Some(chunk) = chunks.try_next().await? {
-                bytes.extend_from_slice(&chunk);
-            }
-            Ok(bytes.into())
-        })
+        let chunks = chunks.buffered(CHUNKS_AT_ONCE);
+        bucket.runtime.block_on(chunks.try_for_each(|chunk| future::ready(take(&chunk))))
     }
 
     async fn chunk(&self, bucket: &Bucket, range: Range<u64>) -> Result<Bytes> {
@@ -219,45 +257,5 @@ impl Bucket {
             })
         };
         self.retrying(Permission::Get, url, attempt).await
-    }
-
-    /// The content of an object that is stored with `Content-Encoding: gzip`, in a temporary file.
-    /// Each version is downloaded once.
-    fn unzipped(&self, url: &Url, tag: Option<String>) -> Result<Arc<local::File>> {
-        type Copies = BTreeMap<(Url, Option<String>), Arc<local::File>>;
-        static COPIES: Mutex<Copies> = Mutex::new(BTreeMap::new());
-        let mut copies = COPIES.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (url.clone(), tag);
-        if let Some(copy) = copies.get(&key) {
-            return Ok(copy.clone());
-        }
-        sink().note(&format!("{url} is stored with Content-Encoding: gzip; downloading all of it"));
-        let download = self.retrying(Permission::Get, url, |_| self.download(url));
-        let copy = Arc::new(self.runtime.block_on(download)?);
-        copies.insert(key, copy.clone());
-        Ok(copy)
-    }
-
-    async fn download(&self, url: &Url) -> Result<local::File, Fault> {
-        let disk = |error| Fault::Lasting(format!("cannot keep a temporary copy: {error}"));
-        let mut options = GetOptions::new();
-        options.extensions.insert(Streamed);
-        let got = self.store.get_opts(&path(url)?, options).await?;
-        let is_gzip =
-            got.attributes.get(&Attribute::ContentEncoding).is_some_and(|e| &**e == "gzip");
-        let (mut body, mut file) = (got.into_stream(), tempfile::tempfile().map_err(disk)?);
-        while let Some(piece) = self.transport.next(&mut body).await? {
-            file.write_all(&piece).map_err(disk)?;
-        }
-        if is_gzip {
-            file.rewind().map_err(disk)?;
-            let mut decoder = MultiGzDecoder::new(file);
-            file = tempfile::tempfile().map_err(disk)?;
-            io::copy(&mut decoder, &mut file).map_err(|error| match error.raw_os_error() {
-                Some(_) => disk(error),
-                None => Fault::Broken(format!("its gzip encoding is damaged: {error}")),
-            })?;
-        }
-        local::File::new(file).map_err(disk)
     }
 }

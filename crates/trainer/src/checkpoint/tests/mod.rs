@@ -1,5 +1,7 @@
 //! Saving, finding, pruning and reading checkpoints.
 
+mod killed;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,7 +37,8 @@ fn matrix() -> HostArray {
 
 fn job(run: &Path, host: usize, hosts: usize) -> Job {
     let (run, patience, sink) = (run.into(), Duration::from_secs(60), Arc::new(Silent));
-    Job { run, keep: 0, host, hosts, launch: 0xa1, piece_bytes: 32, patience, sink }
+    let (lock, logs) = (None, None);
+    Job { run, keep: 0, host, hosts, launch: 0xa1, piece_bytes: 32, patience, sink, lock, logs }
 }
 
 /// Saves the job's share of the matrix's columns, and on the first host a scalar slot.
