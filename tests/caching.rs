@@ -32,7 +32,7 @@ fn current(sandbox: &Sandbox) -> Cache {
 }
 
 /// Every file under a folder, by its path from there.
-fn tree(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub(crate) fn tree(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut files = BTreeMap::new();
     for entry in fs::read_dir(root).unwrap().map(Result::unwrap) {
         let name = PathBuf::from(entry.file_name());
@@ -180,7 +180,7 @@ fn a_killed_build_resumes_from_its_finished_shards() {
     let has_receipt = |folder: PathBuf| {
         let work = fs::read_dir(folder.join("work")).into_iter().flatten().flatten();
         let mut files = work.flat_map(|attempt| fs::read_dir(attempt.path())).flatten().flatten();
-        files.any(|file| file.file_name().to_string_lossy().ends_with(".arrow.json"))
+        files.any(|file| file.file_name().to_string_lossy().ends_with("-00000.json"))
     };
     let builds = || fs::read_dir(sandbox.path("tpuft-cache/qa")).unwrap().flatten();
     while !builds().any(|entry| has_receipt(entry.path())) {

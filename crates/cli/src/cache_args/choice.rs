@@ -4,7 +4,7 @@ use clap::Args;
 use tpuft_pipeline::cache::{self, Cache};
 use tpuft_pipeline::infeed::{Dataset, Mixture};
 use tpuft_pipeline::store::Location;
-use tpuft_pipeline::{Error, Result, task};
+use tpuft_pipeline::{Error, Result};
 
 /// Which cache to read.
 #[derive(Args)]
@@ -46,6 +46,15 @@ impl CacheChoice {
         !self.tasks.is_empty()
     }
 
+    /// The tasks to build: those named, or the members of a mixture.
+    pub(crate) fn tasks(&self) -> Result<Vec<String>> {
+        if !self.is_given() {
+            return Err(Error::usage("no task was named")
+                .with_hint("pass one, as in --task boolq; `tpuft tasks` lists them"));
+        }
+        Ok(Mixture::select(&self.tasks)?.tasks().to_vec())
+    }
+
     /// The flags, and their values, that would find `dataset` again.
     pub(crate) fn record(&self, dataset: &Dataset) -> Vec<(String, String)> {
         let task = if dataset.caches().len() > 1 {
@@ -70,13 +79,7 @@ impl CacheChoice {
         if !self.is_given() {
             return Dataset::new(only_cache(&dirs)?);
         }
-        // A cache may have been given a name that is also the alias of a task.
-        let open = |spec: &String| match Cache::try_open(&dirs, spec)? {
-            Some(cache) => Ok(cache),
-            None => Cache::open(&dirs, &task::cache_name(spec)),
-        };
-        let mixture = Mixture::select(&self.tasks)?;
-        Dataset::mix(&mixture, mixture.tasks().iter().map(open).collect::<Result<_>>()?)
+        Dataset::open(&dirs, &self.tasks)
     }
 }
 

@@ -5,7 +5,9 @@ mod choice;
 use std::num::NonZeroUsize;
 
 use clap::{Args, ValueEnum};
-use tpuft_pipeline::cache::{self, Built, Cache, Compression, Length, Request, Summary, Truncate};
+use tpuft_pipeline::cache::{
+    self, Built, Cache, Compression, Length, Model, Request, Summary, Truncate,
+};
 use tpuft_pipeline::infeed::{Dataset, Mixture};
 use tpuft_pipeline::store::Location;
 use tpuft_pipeline::store::hub::ModelFiles;
@@ -16,6 +18,7 @@ use crate::commands::Context;
 use crate::source_args::SourceArgs;
 
 pub(crate) const DEFAULT_MODEL: &str = "google-t5/t5-small";
+const DEFAULT_SPEECH_MODEL: &str = "conformer-tiny";
 
 #[derive(Clone, Copy, ValueEnum)]
 enum TruncateFlag {
@@ -51,17 +54,22 @@ pub(crate) struct CacheArgs {
     #[arg(long)]
     pub name: Option<String>,
 
-    /// A hub id or a folder. A cache uses the model's tokenizer [default: google-t5/t5-small]
+    /// A hub id or a folder. A cache uses the model's tokenizer [default: google-t5/t5-small;
+    /// for speech, conformer-tiny]
     #[arg(long, value_name = "ID|DIR")]
     pub model: Option<String>,
 
-    /// Tokens of inputs in a row [default: the task's, or auto]
+    /// Tokens of inputs in a row, or frames in the longest clip [default: the task's, or auto]
     #[arg(long, value_name = "N|auto")]
     pub inputs_length: Option<Length>,
 
     /// Tokens of targets in a row [default: the task's, or auto]
     #[arg(long, value_name = "N|auto")]
     pub targets_length: Option<Length>,
+
+    /// How many lengths clips of speech are padded to [default: the fewest that pad under 20%]
+    #[arg(long, value_name = "N")]
+    length_buckets: Option<NonZeroUsize>,
 
     /// Where an over-long example is cut [default: field]
     #[arg(long)]
@@ -92,11 +100,18 @@ pub(crate) struct CacheArgs {
 }
 
 impl CacheArgs {
-    /// Builds the cache of each task, or finds that it is up to date.
-    pub(crate) fn build(&self, context: &Context) -> Result<Vec<Built>> {
+    /// Has `build` bring the cache of each task up to date.
+    pub(crate) fn build_by(
+        &self,
+        context: &Context,
+        build: impl Fn(&Request) -> Result<Built>,
+    ) -> Result<Vec<Built>> {
         self.each_request(context, |request| {
-            let built = cache::build(&request, &*context.sink)?;
-            self.prune_if_asked(&request.name, context).map(|()| built)
+            let built = build(&request)?;
+            if self.prune {
+                self.prune_builds(&request.name, context)?;
+            }
+            Ok(built)
         })
     }
 
@@ -106,13 +121,9 @@ impl CacheArgs {
         context: &Context,
         work: impl Fn(Request) -> Result<T>,
     ) -> Result<Vec<T>> {
-        if !self.choice.is_given() {
-            return Err(Error::usage("no task was named")
-                .with_hint("pass one, as in --task boolq; `tpuft tasks` lists them"));
-        }
         // A mistake in the last task must not wait for the first to be built.
-        let mixture = Mixture::select(&self.choice.tasks)?;
-        let tasks = mixture.tasks().iter().map(|spec| self.task(spec));
+        let specs = self.choice.tasks()?;
+        let tasks = specs.iter().map(|spec| self.task(spec));
         let tasks = tasks.collect::<Result<Vec<_>>>()?;
         let names: Vec<_> =
             tasks.iter().map(|task| self.name.as_deref().unwrap_or(task.name())).collect();
@@ -120,9 +131,16 @@ impl CacheArgs {
             return Err(Error::usage(format!("two caches would be named {}", names[twice]))
                 .with_hint("build them one at a time, each with its own --name"));
         }
-        let model = self.model.as_deref().unwrap_or(DEFAULT_MODEL);
-        let model = ModelFiles::locate(model, context.sink.clone())?;
-        let run = |(task, name): (_, &&str)| work(self.request(task, name, &model)?);
+        // Speech needs none of a model's files, and a preset has none.
+        let locate = || {
+            ModelFiles::locate(self.model.as_deref().unwrap_or(DEFAULT_MODEL), context.sink.clone())
+        };
+        let files = tasks.iter().any(|task| !task.is_speech()).then(locate).transpose()?;
+        let model = |task: &task::Task| match &files {
+            Some(files) if !task.is_speech() => Model::Files(files),
+            _ => Model::Named(self.model.as_deref().unwrap_or(DEFAULT_SPEECH_MODEL)),
+        };
+        let run = |(task, name): (_, &&str)| work(self.request(task, name, model(task))?);
         tasks.iter().zip(&names).map(run).collect()
     }
 
@@ -156,7 +174,7 @@ impl CacheArgs {
         &self,
         task: &'a task::Task,
         name: &str,
-        model: &'a ModelFiles,
+        model: Model<'a>,
     ) -> Result<Request<'a>> {
         let mut dirs = self.choice.dirs()?;
         let mut request = Request::new(task, model, dirs.remove(0));
@@ -164,6 +182,7 @@ impl CacheArgs {
         request.name = name.into();
         request.inputs_length = self.inputs_length;
         request.targets_length = self.targets_length;
+        request.buckets = self.length_buckets;
         request.truncate = match self.truncate {
             None | Some(TruncateFlag::Field) => Truncate::Field,
             Some(TruncateFlag::Tail) => Truncate::Tail,
@@ -176,10 +195,6 @@ impl CacheArgs {
         request.threads = self.threads;
         request.overwrite = self.overwrite;
         Ok(request)
-    }
-
-    pub(crate) fn prune_if_asked(&self, name: &str, context: &Context) -> Result<()> {
-        if self.prune { self.prune_builds(name, context).map(drop) } else { Ok(()) }
     }
 
     /// Deletes the earlier builds of a cache, and gives their folders.
@@ -195,7 +210,7 @@ impl CacheArgs {
             self.warn_of_unused_flags(context);
             self.open()?
         } else {
-            let built = self.build(context)?;
+            let built = self.build_by(context, |request| cache::build(request, &*context.sink))?;
             built.iter().for_each(|built| context.sink.note(&describe(built)));
             let caches = built.into_iter().map(|built| built.cache).collect();
             Dataset::mix(&Mixture::select(&self.choice.tasks)?, caches)?
@@ -225,6 +240,7 @@ impl CacheArgs {
             ("--data, or a flag on how to read it,", self.source != plain),
             ("--inputs-length", self.inputs_length.is_some()),
             ("--targets-length", self.targets_length.is_some()),
+            ("--length-buckets", self.length_buckets.is_some()),
             ("--truncate", self.truncate.is_some()),
             ("--compression", self.compression.is_some()),
             ("--on-bad-record", self.on_bad_record.is_some()),

@@ -18,7 +18,7 @@ mod tests;
 mod writer;
 
 pub use block::{Block, Column};
-pub use build::{Built, Length, Request, Truncate, build, prune};
+pub use build::{Built, Length, Model, Request, Share, Steps, Truncate, build, prune};
 pub use manifest::{Compression, FORMAT_VERSION, Speech, Statistics};
 pub use open::{Cache, list};
 pub use split::{BlockInfo, BlockReader, Split};

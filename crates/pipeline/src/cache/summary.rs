@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use super::manifest::rejects_file;
-use super::{Cache, Split, Statistics};
+use super::{Cache, Speech, Split, Statistics};
 use crate::progress::Sink;
 use crate::schema::{Feature, Objective, TARGETS};
 
@@ -30,8 +30,24 @@ struct SplitSummary {
     skipped: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     rejects: Option<String>,
+    /// Only for speech.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audio: Option<AudioSummary>,
     #[serde(serialize_with = "as_map")]
     features: Vec<(String, FeatureSummary)>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct AudioSummary {
+    seconds: f64,
+    buckets: Vec<BucketSummary>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct BucketSummary {
+    frames: usize,
+    labels: usize,
+    clips: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -92,6 +108,7 @@ impl SplitSummary {
             bytes: split.bytes(),
             skipped: split.skipped(),
             rejects: (split.skipped() > 0).then(|| rejects.to_string()),
+            audio: cache.speech().map(|speech| AudioSummary::of(speech, split)),
             features: features.enumerate().map(feature).collect(),
         }
     }
@@ -106,6 +123,34 @@ impl SplitSummary {
             row.extend([format!("{:.2}%", 100.0 * fill), grouped(truncated), grouped(unknown)]);
             row
         })
+    }
+}
+
+impl AudioSummary {
+    fn of(speech: &Speech, split: &Split) -> Self {
+        let bucket = |(number, lengths): (usize, &Vec<usize>)| {
+            let blocks = split.blocks().iter().filter(|block| block.bucket() == number);
+            let clips = blocks.map(|block| block.rows() as u64).sum();
+            BucketSummary { frames: lengths[0], labels: lengths[lengths.len() - 1], clips }
+        };
+        Self {
+            seconds: speech.front_end.seconds(split.statistics()[0].tokens as usize),
+            buckets: split.buckets().iter().enumerate().map(bucket).collect(),
+        }
+    }
+}
+
+impl fmt::Display for AudioSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (amount, unit) = match self.seconds {
+            ..120.0 => (self.seconds, "seconds"),
+            ..7200.0 => (self.seconds / 60.0, "minutes"),
+            _ => (self.seconds / 3600.0, "hours"),
+        };
+        let bucket =
+            |b: &BucketSummary| format!("{} x ({}, {})", grouped(b.clips), b.frames, b.labels);
+        let buckets = self.buckets.iter().map(bucket).collect::<Vec<_>>().join(", ");
+        write!(f, "{amount:.1} {unit}; clips x (frames, labels): {buckets}")
     }
 }
 
@@ -136,6 +181,9 @@ impl fmt::Display for Summary {
             )?;
         }
         for (split, summary) in &self.splits {
+            if let Some(audio) = &summary.audio {
+                write!(f, "\naudio in {split}: {audio}")?;
+            }
             for (name, feature) in &summary.features {
                 if !feature.unknown_characters.is_empty() {
                     let characters = listed(&feature.unknown_characters);

@@ -4,6 +4,7 @@ use super::encode::Encoded;
 use super::part::{self, OpenDocument, Receipt};
 use super::record::Record;
 use super::settings::{Settings, Shape};
+use crate::cache::manifest::Checksum;
 
 pub(super) struct Collector<'a> {
     settings: &'a Settings,
@@ -50,8 +51,8 @@ impl<'a> Collector<'a> {
         Record { number: part.examples as u32, values, extra }.write(&mut self.records);
         part.records += 1;
         part.record_bytes = self.records.len();
-        for (tally, values) in tally.features.iter_mut().zip(values) {
-            tally.count_length(values.len() / self.settings.element.size(), 1);
+        for (n, stride) in self.settings.strides().into_iter().enumerate() {
+            tally.features[n].count_length(values[n].len() / stride, 1);
         }
     }
 
@@ -95,6 +96,7 @@ impl<'a> Collector<'a> {
         let mut receipt = std::mem::take(&mut self.receipt);
         let part = &mut receipt.part;
         (part.name, part.last, part.reject_bytes) = (name, last, self.rejects.len());
+        part.reject_checksum = Some(Checksum::of(&self.rejects));
         let bytes = part::assemble(&self.records, &self.rejects, &receipt);
         self.records.clear();
         self.rejects.clear();

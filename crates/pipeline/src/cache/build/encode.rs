@@ -2,16 +2,19 @@
 
 use std::ops::Range;
 
+use half::f16;
 use serde::Serialize;
 
+use super::frames;
 use super::record::{Record, write_answers};
 use super::request::Truncate;
 use super::settings::{Settings, Shape};
 use super::tally::{FeatureTally, Tally};
+use crate::audio::Extractor;
 use crate::cache::manifest::to_json;
 use crate::schema::Element;
-use crate::task::{BadRecord, Content, Example};
-use crate::tokenize::Encoder;
+use crate::task::{BadRecord, Clip, Content, Example};
+use crate::tokenize::{Encoder, Tokenizer};
 use crate::{Error, Result};
 
 /// A chunk after tokenizing.
@@ -50,45 +53,95 @@ impl Encoded {
 /// One thread's tokenizer and buffers.
 pub(super) struct ExampleEncoder<'a> {
     settings: &'a Settings,
+    tokenizer: &'a Tokenizer,
     encoder: Encoder,
+    /// Present for speech.
+    extractor: Option<Extractor>,
+    frames: Vec<f32>,
+    halves: Vec<f16>,
     ids: Vec<u32>,
     values: [Vec<u8>; 2],
     extra: Vec<u8>,
 }
 
 impl<'a> ExampleEncoder<'a> {
-    pub(super) fn new(settings: &'a Settings) -> Self {
-        let (ids, values, extra) = Default::default();
-        Self { settings, encoder: settings.tokenizer.encoder(), ids, values, extra }
+    pub(super) fn new(settings: &'a Settings, tokenizer: &'a Tokenizer) -> Result<Self> {
+        let (encoder, extractor) =
+            (tokenizer.encoder(), settings.front_end.map(|end| end.extractor()));
+        let (extractor, (frames, halves, ids, values, extra)) =
+            (extractor.transpose()?, Default::default());
+        Ok(Self { settings, tokenizer, encoder, extractor, frames, halves, ids, values, extra })
     }
 
-    /// Appends an example to `out`, with its answers if `evaluation` is set.
+    /// Appends an example to `out`, with its answers if `evaluation` is set. Gives the fault of a
+    /// clip that cannot be used.
     pub(super) fn add(
         &mut self,
         example: &Example,
         evaluation: bool,
         out: &mut Encoded,
-    ) -> Result<()> {
+    ) -> Result<Option<BadRecord>> {
         self.extra.clear();
-        self.encode(example, out).map_err(|error| error.at(example.place))?;
+        match &example.clip {
+            Some(clip) => {
+                if let Some(fault) = self.encode_clip(clip, example, &mut out.tally)? {
+                    return Ok(Some(fault));
+                }
+            }
+            None => self.encode(example, out).map_err(|error| error.at(example.place))?,
+        }
         if evaluation {
             match (example.references, &example.targets) {
                 ([], Content::Ids(ids)) => {
-                    let decoded = [self.settings.tokenizer.decode(ids)];
+                    let decoded = [self.tokenizer.decode(ids)];
                     write_answers(&decoded, example.group, &mut self.extra);
                 }
                 (references, _) => write_answers(references, example.group, &mut self.extra),
             }
         }
-        let values = self.values.each_ref().map(Vec::as_slice);
+        let inputs = match example.clip {
+            Some(_) => bytemuck::cast_slice(&self.halves),
+            None => &self.values[0][..],
+        };
+        let values = [inputs, &self.values[1]];
         Record { number: 0, values, extra: &self.extra }.write(&mut out.records);
-        Ok(())
+        Ok(None)
+    }
+
+    /// Sets `self.halves` and the second of `self.values`, or gives the clip's fault.
+    fn encode_clip(
+        &mut self,
+        clip: &Clip,
+        example: &Example,
+        tally: &mut Tally,
+    ) -> Result<Option<BadRecord>> {
+        let [most_frames, most_labels] = self.settings.limits;
+        let extractor = self.extractor.as_mut().expect("a task with clips has a front end");
+        let count = match clip.log_mel(extractor, most_frames, &mut self.frames)? {
+            Ok(count) => count,
+            Err(fault) => return Ok(Some(fault)),
+        };
+        let mut counts = FeatureTally::default();
+        let unknown = self.tokenize(&example.targets, &mut counts);
+        counts.count_example(unknown.map_err(|error| error.at(example.place))?, 0);
+        let labels = self.ids.len();
+        if labels > most_labels {
+            let error = Error::new(format!(
+                "the transcript has {labels} labels, and a row holds {most_labels}"
+            ));
+            return Ok(Some(clip.reject(error.with_hint("pass a longer --targets-length"))));
+        }
+        tally.features[1].add(&counts);
+        tally.frames.count_clip(&self.frames, self.frames.len() / count, labels);
+        frames::narrow(&self.frames, &mut self.halves);
+        narrow(&self.ids, self.settings.element, &mut self.values[1]);
+        Ok(None)
     }
 
     /// Sets `self.values`.
     fn encode(&mut self, example: &Example, out: &mut Encoded) -> Result<()> {
         let Settings { shape, limits, element, .. } = *self.settings;
-        let eos = self.settings.tokenizer.eos_id();
+        let eos = self.tokenizer.eos_id();
         match (shape, &example.inputs) {
             (Shape::Pairs, Some(inputs)) => {
                 for (n, content) in [inputs, &example.targets].into_iter().enumerate() {
@@ -126,7 +179,7 @@ impl<'a> ExampleEncoder<'a> {
 
     /// Sets `self.ids`, with no EOS, and says whether any character was unknown.
     fn tokenize(&mut self, content: &Content, tally: &mut FeatureTally) -> Result<bool> {
-        let tokenizer = &self.settings.tokenizer;
+        let tokenizer = self.tokenizer;
         self.ids.clear();
         match *content {
             Content::Text { text, .. } => {
@@ -154,7 +207,7 @@ impl<'a> ExampleEncoder<'a> {
     }
 
     fn holds_unknown(&self) -> bool {
-        self.settings.tokenizer.unknown_id().is_some_and(|unknown| self.ids.contains(&unknown))
+        self.tokenizer.unknown_id().is_some_and(|unknown| self.ids.contains(&unknown))
     }
 
     /// Cuts `self.ids` down to `most`, and gives how many went. What stays is always ids of the

@@ -4,19 +4,28 @@
 //! ([`gather`]) takes a thin slice of every part, packs it, and writes a shard. That is the global
 //! shuffle, and it bounds the memory. A job of either pass depends only on the request and on what
 //! is in the store, and always writes the same bytes: so a build resumes by skipping what is there,
-//! twins do no harm, and the number of threads leaves no trace.
+//! twins do no harm, and the number of threads or machines leaves no trace.
+//!
+//! [`passes`] holds the steps. [`local`] runs them all in one process, and [`steps`] one at a time.
 
+mod buckets;
 mod collect;
 mod encode;
+mod frames;
 mod gather;
+mod layout;
 mod lengths;
+mod local;
 mod parallel;
 mod part;
 mod passes;
+mod plan;
 mod record;
 mod request;
 mod scatter;
+mod sealed;
 mod settings;
+mod steps;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -25,14 +34,18 @@ mod work;
 use std::num::NonZeroUsize;
 use std::slice;
 
-pub use request::{Length, Request, Truncate};
+use rayon::ThreadPool;
+pub use request::{Length, Model, Request, Share, Truncate};
+pub use steps::Steps;
 
-use self::passes::Passes;
+use self::plan::{Plan, SplitPlan};
 use self::settings::{Recipe, Settings, Sizes};
 use super::manifest::{MANIFEST, is_file_name};
 use super::{Cache, current};
 use crate::progress::Sink;
-use crate::store::Location;
+use crate::store::{Location, Permission};
+use crate::task::{Reader, Split};
+use crate::tokenize::Tokenizer;
 use crate::{Error, Result};
 
 /// This many threads tokenize faster than a disk reads, and keep a build within 512 MiB.
@@ -57,44 +70,85 @@ pub fn build(request: &Request, sink: &dyn Sink) -> Result<Built> {
 }
 
 fn build_with(request: &Request, sizes: Sizes, sink: &dyn Sink) -> Result<Built> {
-    let name = &request.name;
-    check_name("a cache", name)?;
     let pool = thread_pool(request.threads)?;
-    // The tokenizer loads while the sources are hashed.
-    let (splits, settings) =
-        pool.join(|| request.task.open(sink), || Settings::resolve(request, sizes));
-    let (splits, settings) = (splits?, settings?);
-    splits.iter().try_for_each(|split| check_name("a split", split.name()))?;
-    let recipe = settings.recipe(request, &splits);
-    let fingerprint = settings::fingerprint(&recipe);
+    let planned = match start(request, sizes, &pool, sink)? {
+        Start::Done(cache) => return Ok(Built { cache, reused: true }),
+        Start::Planned(planned) => planned,
+    };
+    local::run(&planned, &pool, sink)?;
+    let cache =
+        put_in_use(&request.cache_dir, &request.name, &planned.folder, request.model.name())?;
+    Ok(Built { cache, reused: false })
+}
+
+enum Start {
+    /// The cache is up to date, and in use.
+    Done(Cache),
+    Planned(Box<Planned>),
+}
+
+/// A plan, and what was opened to make it.
+struct Planned {
+    plan: Plan,
+    folder: Location,
+    tokenizer: Tokenizer,
+    splits: Vec<Split>,
+    readers: Vec<Reader>,
+}
+
+fn start(request: &Request, sizes: Sizes, pool: &ThreadPool, sink: &dyn Sink) -> Result<Start> {
+    let _span = tracing::info_span!("plan").entered();
+    let (name, task, model) = (&request.name, request.task, request.model.name());
+    check_name("a cache", name)?;
+    // Hashing the sources is long work. A folder that may only be read will do if it has the cache.
     let root = request.cache_dir.join(name);
+    let may_reuse = !request.additional_dirs.is_empty() || current::highest(&root)?.is_some();
+    if !may_reuse {
+        root.check(Permission::ALL)?;
+    }
+    // The tokenizer loads while the sources are hashed. That of speech is made from them.
+    let load = || (!task.is_speech()).then(|| Tokenizer::load(request.model.files()?)).transpose();
+    let (splits, tokenizer) = pool.join(|| task.open(sink), load);
+    let (splits, tokenizer) = (splits?, tokenizer?);
+    splits.iter().try_for_each(|split| check_name("a split", split.name()))?;
+    let own = task.vocabulary(&splits)?;
+    let tokenizer = own.or(tokenizer).expect("a task of speech has a vocabulary");
+    let settings = Settings::resolve(request, &tokenizer, sizes)?;
+    let recipe = settings.recipe(request, &tokenizer, &splits);
+    let fingerprint = settings::fingerprint(&recipe);
     let folder = root.join(&fingerprint);
-    let model = request.model.name();
 
     if !request.overwrite
         && let Some(cache) = find_elsewhere(request, &fingerprint)?
     {
-        return Ok(Built { cache: cache.for_model(model), reused: true });
+        return Ok(Start::Done(cache.for_model(model)));
     }
     let found = if request.overwrite { None } else { pool.install(|| find(&folder, name, sink))? };
     explain(request, &recipe, found.is_some(), sink);
-    let reused = found.is_some();
-    let cache = match found {
-        Some(cache) => cache,
-        None => {
-            let (settings, recipe, splits, folder, pool) =
-                (&settings, &recipe, &splits, &folder, &pool);
-            Passes { request, settings, recipe, splits, folder, pool, sink }.run()?;
-            let cache = Cache::at(folder, name)?.ok_or_else(|| {
-                Error::new(format!("{folder}: the folder was deleted during the build"))
-                    .with_hint("run the command again, and prune only when no build is running")
-            })?;
-            cache.check_files()?;
-            cache
-        }
-    };
-    current::select(&root, &fingerprint, model)?;
-    Ok(Built { cache: cache.for_model(model), reused })
+    if let Some(cache) = found {
+        current::select(&root, &fingerprint, model)?;
+        return Ok(Start::Done(cache.for_model(model)));
+    }
+    if may_reuse {
+        root.check(Permission::ALL)?;
+    }
+    let readers = splits.iter().map(|split| pool.install(|| split.plan(sink)));
+    let readers = readers.collect::<Result<Vec<_>>>()?;
+    let cut = |(split, reader): (_, &Reader)| SplitPlan::new(split, reader.units(), &settings);
+    let cuts = splits.iter().zip(&readers).map(cut).collect();
+    let plan = Plan::new(request, recipe, settings, &tokenizer, cuts);
+    Ok(Start::Planned(Box::new(Planned { plan, folder, tokenizer, splits, readers })))
+}
+
+/// Makes the finished build in `folder` the one that readers find.
+fn put_in_use(cache_dir: &Location, name: &str, folder: &Location, model: &str) -> Result<Cache> {
+    let cache = Cache::at(folder, name)?.ok_or_else(|| {
+        Error::new(format!("{folder}: the folder was deleted during the build"))
+            .with_hint("run the command again, and prune only when no build is running")
+    })?;
+    cache.check_files()?;
+    current::select(&cache_dir.join(name), cache.fingerprint(), model)?;
+    Ok(cache.for_model(model))
 }
 
 fn check_name(what: &str, name: &str) -> Result<()> {
@@ -105,11 +159,13 @@ fn check_name(what: &str, name: &str) -> Result<()> {
         .with_hint("choose a name that has no slash and does not start with a dot"))
 }
 
-fn thread_pool(threads: Option<NonZeroUsize>) -> Result<rayon::ThreadPool> {
+fn thread_count(threads: Option<NonZeroUsize>) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let threads =
-        threads.map_or(cores.min(DEFAULT_THREADS), |n| n.get().min(cores.max(DEFAULT_THREADS)));
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(|error| {
+    threads.map_or(cores.min(DEFAULT_THREADS), |n| n.get().min(cores.max(DEFAULT_THREADS)))
+}
+
+fn thread_pool(threads: Option<NonZeroUsize>) -> Result<ThreadPool> {
+    rayon::ThreadPoolBuilder::new().num_threads(thread_count(threads)).build().map_err(|error| {
         Error::new("cannot start threads").with_cause(error).with_hint("pass a lower --threads")
     })
 }

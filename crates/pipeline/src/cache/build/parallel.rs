@@ -1,8 +1,9 @@
 //! Runs numbered pieces of work on a few threads.
 
+use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 use crate::Result;
 
@@ -39,12 +40,32 @@ pub(super) fn each<T: Send>(
         let others: Vec<_> = (1..threads.min(count)).map(|_| scope.spawn(run)).collect();
         let mut results = run();
         for other in others {
-            results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            results.extend(join(other));
         }
         results
     });
     results.sort_by_key(|result| result.0);
     results.into_iter().map(|result| result.1).collect()
+}
+
+/// Maps `items` in order, with `depth` of them under way, each on a thread of its own. At a depth
+/// of zero, each is done when it is asked for.
+pub(super) fn ahead<'s, I: Sync, T: Send + 's>(
+    scope: &'s Scope<'s, '_>,
+    items: &'s [I],
+    depth: usize,
+    work: impl Fn(&'s I) -> T + Copy + Send + 's,
+) -> impl Iterator<Item = T> {
+    let (mut items, mut running) = (items.iter(), VecDeque::new());
+    std::iter::from_fn(move || {
+        let more = items.by_ref().take(depth - running.len());
+        running.extend(more.map(|item| scope.spawn(move || work(item))));
+        running.pop_front().map(join).or_else(|| items.next().map(work))
+    })
+}
+
+fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 #[cfg(test)]

@@ -16,9 +16,10 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::record::Record;
+use super::sealed;
 use super::tally::Tally;
 use super::work::{Kept, Work};
-use crate::cache::manifest::to_json;
+use crate::cache::manifest::Checksum;
 use crate::{Error, Result};
 
 /// A prime, so that no short period in the source falls in step with the slots.
@@ -51,6 +52,7 @@ pub(super) struct Part {
     pub records: u64,
     pub record_bytes: usize,
     pub reject_bytes: usize,
+    pub reject_checksum: Option<Checksum>,
     /// How many examples end in it.
     pub examples: u64,
     /// Whether the first of those has an unknown character within this part.
@@ -79,7 +81,7 @@ pub(super) fn assemble(records: &[u8], rejects: &[u8], receipt: &Receipt) -> Vec
     let start_of = |end: &mut usize, size: &usize| Some(std::mem::replace(end, *end + size));
     let mut cursors: Vec<_> = sizes.iter().scan(0, start_of).collect();
 
-    let receipt = to_json(receipt);
+    let receipt = sealed::seal(receipt);
     let tail = [rejects, &receipt, &(receipt.len() as u32).to_le_bytes()].concat();
     let mut out = vec![0; TABLE_BYTES + records.len() + tail.len()];
     let (table, body) = out.split_at_mut(TABLE_BYTES);
@@ -102,9 +104,11 @@ impl Receipt {
     pub(super) fn find(work: &Work, name: &str) -> Result<Option<Self>> {
         let Some(object) = work.try_open(name)? else { return Ok(None) };
         let Some(end) = object.size().checked_sub(size_of::<u32>()) else { return Ok(None) };
-        let size: u32 = bytemuck::pod_read_unaligned(&object.read(end..object.size())?);
-        let Some(start) = end.checked_sub(size as usize) else { return Ok(None) };
-        Ok(serde_json::from_slice(&object.read(start..end)?).ok())
+        object.checked(|object| {
+            let size: u32 = bytemuck::pod_read_unaligned(&object.read(end..object.size())?);
+            let Some(start) = end.checked_sub(size as usize) else { return Ok(None) };
+            Ok(sealed::open(&object.read(start..end)?))
+        })
     }
 }
 
@@ -116,7 +120,11 @@ impl Part {
 
     pub(super) fn rejects(&self, work: &Work) -> Result<Bytes> {
         let start = TABLE_BYTES + self.record_bytes;
-        work.open(&self.name)?.read(start..start + self.reject_bytes)
+        let read = work.open(&self.name)?.checked(|object| {
+            let bytes = object.read(start..start + self.reject_bytes)?;
+            Ok(Some(bytes).filter(|bytes| Some(Checksum::of(bytes)) == self.reject_checksum))
+        });
+        read?.map_or_else(|| self.discard(work), Ok)
     }
 
     /// Its records in `slots`, given how many records of the split come before its own.
@@ -125,16 +133,18 @@ impl Part {
         let start = (slots.start + SLOTS - slot(before)) % SLOTS;
         let end = start + slots.len();
         let ranges = [start..end.min(SLOTS), 0..end.saturating_sub(SLOTS)];
-        let read = |slots| match self.read_slots(&object, slots)? {
-            Some(records) => Ok(records),
-            None => {
-                let place = work.location(&self.name);
-                place.delete()?;
-                Err(Error::new(format!("{place}: the file was damaged, and is now deleted"))
-                    .with_hint("run the command again, which makes it anew"))
-            }
+        let read = |slots: Range<usize>| {
+            let read = object.checked(|object| self.read_slots(object, slots.clone()));
+            read?.map_or_else(|| self.discard(work), Ok)
         };
         ranges.into_iter().filter(|slots| !slots.is_empty()).map(read).collect()
+    }
+
+    fn discard<T>(&self, work: &Work) -> Result<T> {
+        let place = work.location(&self.name);
+        place.delete()?;
+        Err(Error::new(format!("{place}: the file was damaged, and is now deleted"))
+            .with_hint("run the command again, or all of its steps, to make it anew"))
     }
 
     fn read_slots(&self, object: &Kept, slots: Range<usize>) -> Result<Option<Bytes>> {

@@ -1,210 +1,296 @@
-//! Runs both passes on this machine, and writes the manifest.
+//! The steps that follow a plan. Each knows of the one before only what it finds in the store.
 
+use std::borrow::Borrow;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
 
-use rayon::ThreadPool;
+use serde::{Deserialize, Serialize};
 
-use super::gather::{Gather, Layout};
+use super::gather::Gather;
+use super::layout::Layout;
 use super::parallel;
-use super::request::Request;
+use super::part::{Part, Receipt};
+use super::plan::{Plan, SplitPlan};
+use super::request::Share;
 use super::scatter::{Scatter, Source};
-use super::settings::{Recipe, Settings, fingerprint};
+use super::settings::{Rows, fingerprint};
 use super::tally::Tally;
 use super::work::Work;
 use crate::cache::manifest::{
-    Checksum, FORMAT_VERSION, MANIFEST, Manifest, ShardEntry, SplitEntry, TokenizerFile,
-    rejects_file, to_json,
+    FORMAT_VERSION, MANIFEST, Manifest, ShardEntry, SplitEntry, rejects_file, to_json,
 };
+use crate::cache::summary::size;
 use crate::cache::writer::column_positions;
 use crate::progress::{Sink, Unit};
-use crate::schema::Feature;
 use crate::store::Location;
-use crate::task::{Reader, Split};
+use crate::task::Reader;
+use crate::tokenize::Tokenizer;
 use crate::{Error, Result};
 
 /// The folder, within a build's, of all that is deleted when the build is done.
 const WORK: &str = "work";
 
-/// How often a build that replaces a finished one is tried.
-const ATTEMPTS: usize = 5;
+/// Lies in the work folder from the start of a build to its end.
+const MARKER: &str = "recipe.json";
+
+/// The sum of the first pass's receipts, which saves later workers from reading them all.
+const COUNTS: &str = "counts.json";
 
 /// One build, from the plan to the manifest.
 pub(super) struct Passes<'a> {
-    pub request: &'a Request<'a>,
-    pub settings: &'a Settings,
-    pub recipe: &'a Recipe,
-    pub splits: &'a [Split],
+    pub plan: &'a Plan,
     pub folder: &'a Location,
-    pub pool: &'a ThreadPool,
+    pub work: Work,
     pub sink: &'a dyn Sink,
 }
 
-/// A split after the first pass.
-struct Scattered<'a> {
-    split: &'a Split,
-    layout: Layout,
+/// What the first pass made of a split.
+#[derive(Serialize, Deserialize)]
+struct Counted {
+    parts: Vec<Part>,
     tally: Tally,
 }
 
-impl Passes<'_> {
-    /// Leaves a whole build in the folder. After a failure, what was finished stays for next time.
-    pub(super) fn run(&self) -> Result<()> {
-        let plan = |split: &Split| split.plan(self.sink);
-        let readers =
-            self.pool.install(|| self.splits.iter().map(plan).collect::<Result<Vec<_>>>())?;
+/// How the second pass is cut up, and the shapes that it packs to.
+pub(super) struct Packing {
+    splits: Vec<(Layout, Tally)>,
+    rows: Rows,
+}
 
-        // Work is picked up only by a build that would cut it up in the very same way.
-        let units: Vec<_> = readers.iter().map(Reader::units).collect();
-        let sizes = self.settings.sizes;
-        let key = (env!("CARGO_PKG_VERSION"), sizes.job, sizes.part, sizes.group, units);
-        let work = self.folder.join(WORK).join(&Checksum::of(&to_json(&key)).to_string());
-        let small = self.splits.iter().map(Split::size).sum::<u64>() <= sizes.in_memory;
-        let work = Work::new(work, if small { sizes.in_memory as usize } else { 0 });
-
-        // A twin that finishes first deletes the work that the two share, and this build then fails.
-        // The twin's manifest is the one that it would have written. If there was a manifest all
-        // along, that cannot be told from a failure of its own, so it tries again.
-        let has_manifest = || self.folder.join(MANIFEST).try_open().is_ok_and(|m| m.is_some());
-        let rebuilding = has_manifest();
-        for attempt in 1.. {
-            match self.build(&readers, &work, rebuilding) {
-                Err(_) if rebuilding && attempt < ATTEMPTS => {}
-                Err(error) if rebuilding || !has_manifest() => return Err(error),
-                _ => break,
-            }
-        }
-        // These fail while a twin still writes there, and the twin then does them.
-        let _ = self.folder.join(WORK).delete();
-        let _ = self.folder.sweep();
-        Ok(())
+impl<'a> Passes<'a> {
+    /// Up to `budget` bytes of parts stay in memory, where no other process can find them.
+    pub(super) fn new(
+        plan: &'a Plan,
+        folder: &'a Location,
+        budget: u64,
+        sink: &'a dyn Sink,
+    ) -> Self {
+        let work = Work::new(folder.join(WORK).join(&plan.key()), budget as usize);
+        Self { plan, folder, work, sink }
     }
 
-    fn build(&self, readers: &[Reader], work: &Work, rebuilding: bool) -> Result<()> {
-        // Written first, this finds out at once whether the folder can be written at all.
-        work.location("recipe.json").put(&to_json(self.recipe))?;
-        let scatter = Scatter::new(self.settings, work, self.pool);
-        let splits = self.splits.iter().zip(readers);
-        let splits = splits.map(|(split, reader)| self.scatter(&scatter, split, reader, work));
-        let splits = splits.collect::<Result<Vec<_>>>().inspect_err(|_| {
-            // Mending the data changes the fingerprint, so nothing would ever resume from this.
-            if scatter.refused.load(Relaxed) && !rebuilding {
-                let _ = self.folder.delete();
+    pub(super) fn begin(&self, tokenizer: &Tokenizer) -> Result<()> {
+        self.work.location(MARKER).put(&to_json(&self.plan.recipe))?;
+        self.work.location(COUNTS).delete()?;
+        let (file, bytes) = tokenizer.file();
+        self.folder.join(file).put(bytes)
+    }
+
+    pub(super) fn has_manifest(&self) -> Result<bool> {
+        Ok(self.folder.join(MANIFEST).try_open()?.is_some())
+    }
+
+    /// Whether the build has begun, and has been neither committed nor deleted.
+    pub(super) fn is_under_way(&self) -> Result<bool> {
+        Ok(self.work.location(MARKER).try_open()?.is_some())
+    }
+
+    /// The first pass, for a share of the jobs of all splits. `reader` opens a split by its number.
+    pub(super) fn tokenize<R: Borrow<Reader>>(
+        &self,
+        scatter: &Scatter,
+        share: Share,
+        reader: impl Fn(usize) -> Result<R>,
+    ) -> Result<()> {
+        let (mut first, earlier) = (0, scatter.resumed.load(Relaxed));
+        for (number, split) in self.plan.splits.iter().enumerate() {
+            let jobs = share.take(&mut first, split.jobs.len());
+            if jobs.is_empty() {
+                continue;
             }
-        })?;
-        let resumed = scatter.resumed.load(Relaxed);
+            let reader = reader(number)?;
+            let bytes = jobs.iter().flat_map(|&job| split.units_of(job)).map(|unit| unit.bytes());
+            let label = format!("tokenizing {}", split.name);
+            let bar = self.sink.bar(&label, Unit::Bytes, Some(bytes.sum()));
+            scatter.split(&Source { split, reader: reader.borrow() }, &jobs, &*bar)?;
+            drop(bar);
+            reader.borrow().finish(self.sink);
+        }
+        let resumed = scatter.resumed.load(Relaxed) - earlier;
         if resumed > 0 {
-            let size = crate::cache::summary::size(resumed);
+            let size = size(resumed);
             self.sink
                 .note(&format!("resumed: an earlier build had tokenized {size} of the source"));
         }
-        drop(scatter);
+        Ok(())
+    }
 
+    /// Adds up the first pass, which must be finished. With `keep`, the sums are left for others.
+    pub(super) fn packing(&self, keep: bool) -> Result<Packing> {
+        let kept = if keep { self.work.load::<Vec<Counted>>(COUNTS)? } else { None };
+        let counted = match kept {
+            Some(counted) => counted,
+            None => {
+                let counted = self.plan.splits.iter().map(|split| self.count(split));
+                let counted = counted.collect::<Result<Vec<_>>>()?;
+                if keep && self.work.load::<Vec<Counted>>(COUNTS)?.is_none() {
+                    self.work.save(COUNTS, &counted)?;
+                }
+                counted
+            }
+        };
+        let settings = &self.plan.settings;
         let mut all = Tally::default();
-        splits.iter().for_each(|split| all.add(&split.tally));
-        let features = self.settings.features(&all);
-        let entries = splits.iter().map(|split| self.gather(split, &features, work));
-        let splits = entries.collect::<Result<_>>()?;
-        self.commit(features, splits)
+        let lay_out = |Counted { parts, mut tally }| {
+            let layout = Layout::new(parts, settings.sizes);
+            tally.features[1].unknown += layout.unknown_earlier;
+            all.add(&tally);
+            (layout, tally)
+        };
+        let splits = counted.into_iter().map(lay_out).collect();
+        Ok(Packing { splits, rows: settings.rows(&all) })
     }
 
-    fn scatter<'a>(
-        &self,
-        scatter: &Scatter,
-        split: &'a Split,
-        reader: &Reader,
-        work: &Work,
-    ) -> Result<Scattered<'a>> {
-        let (name, answers) = (split.name(), self.settings.extras(split).answers);
-        let source = Source { name, answers, reader };
-        let bytes = reader.units().iter().map(|unit| unit.bytes()).sum();
-        let bar = self.sink.bar(&format!("tokenizing {name}"), Unit::Bytes, Some(bytes));
-        let (parts, mut tally) = scatter.split(&source, &*bar)?;
-        drop(bar);
-        reader.finish(self.sink);
-        let layout = Layout::new(parts, self.settings.sizes);
-        tally.features[1].unknown += layout.unknown_earlier;
-        if layout.examples == 0 {
-            let error = no_examples(split, &layout, tally.skipped, work)?;
-            scatter.refused.store(true, Relaxed);
-            return Err(error);
-        }
-        Ok(Scattered { split, layout, tally })
+    fn count(&self, split: &SplitPlan) -> Result<Counted> {
+        let tally = Mutex::new(Tally::default());
+        let parts = parallel::each(split.jobs.len(), self.work.lanes(), |job, _| {
+            let mut parts: Vec<Part> = Vec::new();
+            while !parts.last().is_some_and(|part| part.last) {
+                let name = split.part_name(job, parts.len());
+                let receipt = Receipt::find(&self.work, &name)?;
+                let receipt =
+                    receipt.ok_or_else(|| unfinished(&self.work.location(&name), "tokenize"))?;
+                tally.lock().unwrap_or_else(PoisonError::into_inner).add(&receipt.tally);
+                parts.push(receipt.part);
+            }
+            Ok(parts)
+        })?;
+        let tally = tally.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok(Counted { parts: parts.concat(), tally })
     }
 
-    fn gather(&self, split: &Scattered, features: &[Feature], work: &Work) -> Result<SplitEntry> {
-        let Scattered { split, layout, tally } = split;
-        let (name, extras) = (split.name(), self.settings.extras(split));
-        let compression = self.settings.compression;
-        let folder = self.folder;
-        let gather = Gather { split: name, layout, features, extras, compression, work, folder };
-        let shards = self.write_shards(&gather)?;
-        if tally.skipped > 0 {
-            let rejects = layout.parts().map(|part| part.rejects(work));
-            folder.join(&rejects_file(name)).put_all(rejects)?;
+    /// Fails if a split has no examples.
+    pub(super) fn check(&self, packing: &Packing) -> Result<()> {
+        let mut splits = self.plan.splits.iter().zip(&packing.splits);
+        match splits.find(|(_, (layout, _))| layout.examples == 0) {
+            Some((split, (layout, tally))) => Err(no_examples(split, layout, tally, &self.work)?),
+            None => Ok(()),
         }
-        let stored = tally.features.iter().skip(2 - features.len());
-        Ok(SplitEntry {
-            name: name.into(),
-            examples: layout.examples,
-            skipped: tally.skipped,
-            statistics: stored.map(|feature| feature.statistics()).collect(),
-            columns: column_positions(features, extras),
-            buckets: vec![features.iter().map(|feature| feature.length).collect()],
-            shards,
+    }
+
+    fn gathers<'s>(&'s self, packing: &'s Packing) -> impl Iterator<Item = Gather<'s>> {
+        self.plan.splits.iter().zip(&packing.splits).map(|(split, (layout, _))| Gather {
+            split,
+            layout,
+            rows: &packing.rows,
+            settings: &self.plan.settings,
+            work: &self.work,
+            folder: self.folder,
         })
     }
 
-    fn write_shards(&self, gather: &Gather) -> Result<Vec<ShardEntry>> {
-        let (split, count) = (gather.split, gather.layout.shards());
-        let bar = self.sink.bar(&format!("packing {split}"), Unit::Count, Some(count as u64));
-        // A shard takes twice a partition's weight in memory, and a fraction of the first pass's time.
-        let threads = self.pool.current_num_threads();
-        let threads = threads.min(4 + threads / 8);
-        let shards = parallel::each(count, threads, |shard, _| match gather.find(shard)? {
-            Some(entry) => {
-                bar.skip(1);
-                Ok((entry, true))
+    /// The second pass, for a share of the partitions of all splits. Gives the shards of each split.
+    pub(super) fn pack(
+        &self,
+        packing: &Packing,
+        share: Share,
+        threads: usize,
+    ) -> Result<Vec<Vec<ShardEntry>>> {
+        // A shard takes twice a partition's weight in memory, and a fraction of the first pass's
+        // time. For a bucket, some are uploaded while others are packed.
+        let threads = threads.max(self.work.lanes().min(4)).min(4 + threads / 8);
+        let mut first = 0;
+        let pack = |gather: Gather| {
+            let (split, all) = (&gather.split.name, gather.layout.partitions());
+            let mine = share.take(&mut first, all);
+            let count = mine.len();
+            let bar = self.sink.bar(&format!("packing {split}"), Unit::Count, Some(count as u64));
+            let shards = parallel::each(count, threads, |n, _| match gather.find(mine[n])? {
+                Some(shards) => {
+                    bar.skip(1);
+                    Ok((shards, true))
+                }
+                None => {
+                    gather.run(mine[n]).map(|shards| (shards, false)).inspect(|_| bar.advance(1))
+                }
+            })?;
+            let kept = shards.iter().filter(|shard| shard.1).count();
+            if kept > 0 {
+                self.sink.note(&format!(
+                    "resumed: an earlier build had finished {kept} of the {count} shards of {split}"
+                ));
             }
-            None => gather.run(shard).map(|entry| (entry, false)).inspect(|_| bar.advance(1)),
-        })?;
-        let kept = shards.iter().filter(|shard| shard.1).count();
-        if kept > 0 {
-            self.sink.note(&format!(
-                "resumed: an earlier build had finished {kept} of the {count} shards of {split}"
-            ));
-        }
-        Ok(shards.into_iter().map(|shard| shard.0).collect())
+            Ok(shards.into_iter().flat_map(|shards| shards.0).collect())
+        };
+        self.gathers(packing).map(pack).collect()
     }
 
-    fn commit(&self, features: Vec<Feature>, splits: Vec<SplitEntry>) -> Result<()> {
-        let (file, bytes) = self.settings.tokenizer.file();
-        self.folder.join(file).put(bytes)?;
-        let task = self.request.task;
+    /// The shards of each split, as the workers of the second pass left them.
+    pub(super) fn packed(&self, packing: &Packing) -> Result<Vec<Vec<ShardEntry>>> {
+        let find = |gather: Gather| {
+            let shards = parallel::each(gather.layout.partitions(), self.work.lanes(), |n, _| {
+                gather
+                    .find(n)?
+                    .ok_or_else(|| unfinished(&self.folder.join(&gather.file(n, 0)), "pack"))
+            })?;
+            Ok(shards.concat())
+        };
+        self.gathers(packing).map(find).collect()
+    }
+
+    /// Writes the lists of rejected records, and last the manifest.
+    pub(super) fn commit(&self, packing: &Packing, shards: Vec<Vec<ShardEntry>>) -> Result<()> {
+        let _span = tracing::info_span!("commit").entered();
+        let (plan, Rows { features, buckets }) = (self.plan, &packing.rows);
+        let mut splits = Vec::new();
+        for ((split, (layout, tally)), shards) in
+            plan.splits.iter().zip(&packing.splits).zip(shards)
+        {
+            if tally.skipped > 0 {
+                let parts = layout.parts().filter(|part| part.reject_bytes > 0);
+                let rejects = parts.map(|part| part.rejects(&self.work));
+                self.folder.join(&rejects_file(&split.name)).put_all(rejects)?;
+            }
+            let stored = tally.features.iter().skip(2 - features.len());
+            splits.push(SplitEntry {
+                name: split.name.clone(),
+                examples: layout.examples,
+                skipped: tally.skipped,
+                statistics: stored.map(|feature| feature.statistics()).collect(),
+                columns: column_positions(features, split.extras),
+                buckets: buckets.clone(),
+                shards,
+            });
+        }
+        // `train` comes first, if there is such a split.
+        let first = packing.splits.first().map(|split| &split.1.frames);
         let manifest = Manifest {
             format_version: FORMAT_VERSION,
-            fingerprint: fingerprint(self.recipe),
-            recipe: self.recipe.clone(),
-            sample: task.is_sample(),
-            model: self.request.model.name().into(),
-            tokenizer: TokenizerFile { file: file.into(), checksum: Checksum::of(bytes) },
-            objective: self.settings.objective,
-            features,
-            compression: self.settings.compression,
-            metrics: task.metrics().to_vec(),
-            labels: task.labels().to_vec(),
-            speech: None,
+            fingerprint: fingerprint(&plan.recipe),
+            recipe: plan.recipe.clone(),
+            sample: plan.sample,
+            model: plan.model.clone(),
+            tokenizer: plan.tokenizer.clone(),
+            objective: plan.settings.objective,
+            features: features.clone(),
+            compression: plan.settings.compression,
+            metrics: plan.metrics.clone(),
+            labels: plan.labels.clone(),
+            speech: plan.settings.front_end.zip(first).map(|(end, frames)| frames.speech(end)),
             splits,
         };
         manifest.write(self.folder)
     }
+
+    /// Deletes the work of a build that has its manifest.
+    pub(super) fn clear(&self) {
+        // The marker goes first, so that no step takes the rest for a build that is under way.
+        // These fail while a twin still writes there, and the twin then does them.
+        let _ = self.work.location(MARKER).delete();
+        let _ = self.folder.join(WORK).delete();
+        let _ = self.folder.sweep();
+    }
 }
 
-fn no_examples(split: &Split, layout: &Layout, skipped: u64, work: &Work) -> Result<Error> {
-    let mut files: Vec<_> = split.files().map(|file| file.0).take(4).collect();
-    if let Some(fourth) = files.get_mut(3) {
-        *fourth = "...";
-    }
-    let message = format!("{}: split {} has no examples", files.join(", "), split.name());
+fn unfinished(place: &Location, step: &str) -> Error {
+    Error::new(format!("{place} is missing or damaged, so the {step} step is not finished"))
+        .with_hint(format!(
+            "run `--step {step}` for every worker, or on one machine the same command again"
+        ))
+}
+
+fn no_examples(split: &SplitPlan, layout: &Layout, tally: &Tally, work: &Work) -> Result<Error> {
+    let message = format!("{}: split {} has no examples", split.files, split.name);
     let Some(part) = layout.parts().find(|part| part.reject_bytes > 0) else {
         return Ok(Error::new(message).with_hint("check that the data has rows below its header"));
     };
@@ -213,7 +299,8 @@ fn no_examples(split: &Split, layout: &Layout, skipped: u64, work: &Work) -> Res
     let first: serde_json::Value = first.and_then(Result::ok).unwrap_or_default();
     let [place, reason] = ["place", "reason"].map(|key| first[key].as_str().unwrap_or_default());
     Ok(Error::new(format!(
-        "{message}: all {skipped} records are bad, starting with {place}: {reason}"
+        "{message}: all {} records are bad, starting with {place}: {reason}",
+        tally.skipped
     ))
     .with_hint("run the command without --on-bad-record skip to see what to do about it"))
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Scope};
 
 use rayon::ThreadPool;
 
@@ -11,38 +12,30 @@ use super::collect::Collector;
 use super::encode::{Encoded, ExampleEncoder};
 use super::parallel;
 use super::part::{Part, Receipt};
+use super::plan::SplitPlan;
 use super::settings::Settings;
-use super::tally::Tally;
 use super::work::Work;
 use crate::progress::Bar;
 use crate::source::{Chunk, Unit};
 use crate::task::{Item, Reader};
+use crate::tokenize::Tokenizer;
 use crate::{Error, Result};
 
-/// Groups a source's units into jobs of about `bytes` each. A longer stream is one job.
-fn jobs(units: &[Unit], bytes: u64) -> Vec<&[Unit]> {
-    let (mut jobs, mut start, mut size) = (Vec::new(), 0, 0);
-    for (number, unit) in units.iter().enumerate() {
-        size += unit.bytes();
-        if size >= bytes || number + 1 == units.len() {
-            jobs.push(&units[start..=number]);
-            (start, size) = (number + 1, 0);
-        }
-    }
-    jobs
-}
+/// How many units of a source in a bucket are fetched at once for a job, and the size of the largest
+/// that is fetched before its turn.
+const READ_AHEAD: usize = 16;
+const SMALL_UNIT: u64 = 4 << 20;
 
 /// One split's source, ready to read.
 pub(super) struct Source<'a> {
-    pub name: &'a str,
-    /// Whether references and groups are kept.
-    pub answers: bool,
+    pub split: &'a SplitPlan,
     pub reader: &'a Reader,
 }
 
 /// What the jobs of a build share.
 pub(super) struct Scatter<'a> {
     settings: &'a Settings,
+    tokenizer: &'a Tokenizer,
     work: &'a Work,
     pool: &'a ThreadPool,
     /// Those not in use. They outlive jobs and splits, so that their word caches stay warm.
@@ -58,55 +51,62 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<'a> Scatter<'a> {
-    pub(super) fn new(settings: &'a Settings, work: &'a Work, pool: &'a ThreadPool) -> Self {
+    pub(super) fn new(
+        settings: &'a Settings,
+        tokenizer: &'a Tokenizer,
+        work: &'a Work,
+        pool: &'a ThreadPool,
+    ) -> Self {
         let (encoders, resumed, refused) = Default::default();
-        Self { settings, work, pool, encoders, resumed, refused }
+        Self { settings, tokenizer, work, pool, encoders, resumed, refused }
     }
 
-    /// Runs all the jobs of a split, and gives its parts in source order.
-    pub(super) fn split(&self, source: &Source, bar: &dyn Bar) -> Result<(Vec<Part>, Tally)> {
-        let jobs = jobs(source.reader.units(), self.settings.sizes.job);
+    /// Runs the given jobs of a split.
+    pub(super) fn split(&self, source: &Source, jobs: &[usize], bar: &dyn Bar) -> Result<()> {
         let threads = self.pool.current_num_threads();
         // Each job holds a part in memory, so only enough run to keep the pool fed while some of
         // them read or write.
         let at_once = threads.min(2 + threads / 24).min(jobs.len()).max(1);
         let window = 2 + threads.div_ceil(at_once);
-        let tally = Mutex::new(Tally::default());
-        let parts = parallel::each(jobs.len(), at_once, |number, is_moot| {
-            let job = Job { source, number, units: jobs[number], window, bar, is_moot };
-            let mut parts = Vec::new();
-            self.run(&job, &mut |receipt| {
-                lock(&tally).add(&receipt.tally);
-                parts.push(receipt.part);
-            })?;
-            Ok(parts)
-        })?;
-        Ok((parts.concat(), std::mem::take(&mut lock(&tally))))
+        let run = |n: usize, is_moot: &dyn Fn() -> bool| {
+            self.run(&Job { source, number: jobs[n], window, bar, is_moot })
+        };
+        parallel::each(jobs.len(), at_once, run).map(drop)
     }
 
-    /// Writes those parts of a job that are not there yet, and hands the receipts of all to `done`.
-    /// Running it twice, or on two machines at once, does no harm.
-    fn run(&self, job: &Job, done: &mut dyn FnMut(Receipt)) -> Result<()> {
+    /// Writes those parts of a job that are not there yet. Running it twice, or on two machines at
+    /// once, does no harm.
+    fn run(&self, job: &Job) -> Result<()> {
         let (mut parts, mut chunks_done) = (0, 0);
         while let Some(receipt) = Receipt::find(self.work, &job.part_name(parts))? {
             let Part { chunks, source_bytes, last, .. } = receipt.part;
             job.bar.skip(source_bytes);
             self.resumed.fetch_add(source_bytes, Relaxed);
             (parts, chunks_done) = (parts + 1, chunks_done + chunks);
-            done(receipt);
             if last {
                 return Ok(());
             }
         }
-        // A compressed stream has no other way in than from its start.
-        let mut chunks = job.chunks();
-        chunks.by_ref().take(chunks_done).try_for_each(|chunk| chunk.map(drop))?;
+        thread::scope(|scope| {
+            // A compressed stream has no other way in than from its start.
+            let mut chunks = job.chunks(scope);
+            chunks.by_ref().take(chunks_done).try_for_each(|chunk| chunk.map(drop))?;
+            self.write_parts(job, chunks, parts)
+        })
+    }
 
+    /// Writes the rest of a job's parts, after the first `parts`.
+    fn write_parts(
+        &self,
+        job: &Job,
+        chunks: impl Iterator<Item = Result<Chunk>>,
+        mut parts: usize,
+    ) -> Result<()> {
         let mut collector = Collector::new(self.settings);
         let mut finish = |collector: &mut Collector, last| -> Result<()> {
+            let _span = tracing::info_span!("scatter").entered();
             let (bytes, receipt) = collector.finish(job.part_name(parts), last);
             self.work.put(&receipt.part.name, bytes)?;
-            done(receipt);
             parts += 1;
             Ok(())
         };
@@ -156,21 +156,31 @@ impl<'a> Scatter<'a> {
 
     fn encode(&self, source: &Source, chunk: Result<Chunk>) -> Result<Encoded> {
         let chunk = chunk?;
+        let _span = tracing::info_span!("tokenize").entered();
         let idle = lock(&self.encoders).pop();
-        let mut encoder = idle.unwrap_or_else(|| ExampleEncoder::new(self.settings));
+        let mut encoder =
+            idle.map_or_else(|| ExampleEncoder::new(self.settings, self.tokenizer), Ok)?;
         let mut encoded = Encoded { source_bytes: chunk.bytes(), ..Encoded::default() };
-        let mut visit = |item: Item| match item {
-            Item::Example(example) => encoder.add(&example, source.answers, &mut encoded),
-            Item::Bad(record) if self.settings.skip_bad_records => {
-                encoded.reject(&record);
-                Ok(())
+        // A store that fails to give a clip says nothing about the data.
+        let mut refused = true;
+        let mut visit = |item: Item| {
+            let fault = match item {
+                Item::Example(example) => encoder
+                    .add(&example, source.split.extras.answers, &mut encoded)
+                    .inspect_err(|_| refused = example.clip.is_none())?,
+                Item::Bad(record) => Some(record),
+            };
+            match fault {
+                Some(record) if self.settings.skip_bad_records => encoded.reject(&record),
+                Some(record) => return Err(record.error),
+                None => {}
             }
-            Item::Bad(record) => Err(record.error),
+            Ok(())
         };
-        source
-            .reader
-            .read(&chunk, &mut visit)
-            .inspect_err(|_| self.refused.store(true, Relaxed))?;
+        if let Err(error) = source.reader.read(&chunk, &mut visit) {
+            self.refused.fetch_or(refused, Relaxed);
+            return Err(error);
+        }
         lock(&self.encoders).push(encoder);
         Ok(encoded)
     }
@@ -179,25 +189,33 @@ impl<'a> Scatter<'a> {
 struct Job<'a> {
     source: &'a Source<'a>,
     number: usize,
-    units: &'a [Unit],
     /// How many of its chunks may be under way at once.
     window: usize,
     bar: &'a dyn Bar,
     is_moot: &'a dyn Fn() -> bool,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
     fn part_name(&self, part: usize) -> String {
-        format!("{}-{:05}-{part:05}.part", self.source.name, self.number)
+        self.source.split.part_name(self.number, part)
     }
 
-    fn chunks(&self) -> impl Iterator<Item = Result<Chunk>> {
-        self.units.iter().flat_map(|unit| {
-            let (chunks, error) = match self.source.reader.chunks(unit) {
-                Ok(chunks) => (Some(chunks), None),
-                Err(error) => (None, Some(Err(error))),
-            };
-            chunks.into_iter().flatten().chain(error)
-        })
+    fn chunks<'s>(&self, scope: &'s Scope<'s, '_>) -> impl Iterator<Item = Result<Chunk>>
+    where
+        'a: 's,
+    {
+        let Source { split, reader } = *self.source;
+        let units = split.units_of(self.number);
+        let is_early = split.is_remote && units.iter().all(|unit| unit.bytes() <= SMALL_UNIT);
+        let fetch = move |unit: &Unit| tracing::info_span!("read").in_scope(|| reader.chunks(unit));
+        parallel::ahead(scope, units, if is_early { READ_AHEAD } else { 0 }, fetch).flat_map(
+            |chunks| {
+                let (chunks, error) = match chunks {
+                    Ok(chunks) => (Some(chunks), None),
+                    Err(error) => (None, Some(Err(error))),
+                };
+                chunks.into_iter().flatten().chain(error)
+            },
+        )
     }
 }

@@ -2,11 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::buckets::{self, Clips};
 use super::lengths::{self, Wanted};
 use super::request::{Length, Request, Truncate};
 use super::tally::Tally;
+use crate::audio::FrontEnd;
 use crate::cache::manifest::{MAX_LENGTH, to_json};
 use crate::cache::writer::Extras;
 use crate::cache::{Compression, FORMAT_VERSION};
@@ -22,10 +25,14 @@ const PACKING_VERSION: u32 = 1;
 /// T5's length, for the later T5 models whose configuration gives none.
 const DEFAULT_MODEL_LENGTH: usize = 512;
 
+/// The frames of the longest clip, and the labels of the longest transcript, unless they are given.
+/// LibriSpeech's longest clip takes 35 of these 36 seconds.
+const CLIP_LIMITS: [usize; 2] = [3600, 1024];
+
 const FINGERPRINT_DIGITS: usize = 16;
 
 /// How the work is cut up. These bound the memory of a build, and tests make them tiny.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Sizes {
     /// Bytes of source in a job of the first pass.
     pub job: u64,
@@ -44,7 +51,7 @@ impl Default for Sizes {
 }
 
 /// How an example is stored.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Shape {
     /// As inputs and targets.
     Pairs,
@@ -52,10 +59,20 @@ pub(super) enum Shape {
     Completions,
     /// As targets alone, split over rows rather than shortened.
     Documents,
+    /// As frames and a transcript, in a row of their own. Neither is ever shortened.
+    Clips,
 }
 
+/// The shapes of a cache's rows.
+pub(super) struct Rows {
+    pub features: Vec<Feature>,
+    /// A length for each feature. The last bucket has the features' own.
+    pub buckets: Vec<Vec<usize>>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(super) struct Settings {
-    pub tokenizer: Tokenizer,
+    /// The type of ids.
     pub element: Element,
     pub objective: Objective,
     pub shape: Shape,
@@ -63,6 +80,9 @@ pub(super) struct Settings {
     pub limits: [usize; 2],
     /// Whether rows may be shorter than `limits`, if the data allows.
     pub auto: [bool; 2],
+    /// Present for speech.
+    pub front_end: Option<FrontEnd>,
+    pub buckets: Option<usize>,
     pub truncate: Truncate,
     pub compression: Compression,
     pub skip_bad_records: bool,
@@ -73,9 +93,8 @@ pub(super) struct Settings {
 pub(super) type Recipe = BTreeMap<String, String>;
 
 impl Settings {
-    pub(super) fn resolve(request: &Request, sizes: Sizes) -> Result<Self> {
+    pub(super) fn resolve(request: &Request, tokenizer: &Tokenizer, sizes: Sizes) -> Result<Self> {
         let task = request.task;
-        let tokenizer = Tokenizer::load(request.model)?;
         let given = |flag, own| match flag {
             Some(Length::Exactly(length)) => Some(length),
             Some(Length::Auto) => None,
@@ -83,8 +102,17 @@ impl Settings {
         };
         let inputs = given(request.inputs_length, task.inputs_length());
         let targets = given(request.targets_length, task.targets_length());
-        let longest = model_length(request.model)?;
-        let limits = [inputs.unwrap_or(longest), targets.unwrap_or(longest)];
+        let longest = match task.is_speech() {
+            true => CLIP_LIMITS,
+            false if request.buckets.is_some() => {
+                return Err(Error::usage(
+                    "only speech has buckets: text is packed into rows of one shape",
+                )
+                .with_hint("leave out --length-buckets"));
+            }
+            false => [model_length(request.model.files()?)?; 2],
+        };
+        let limits = [inputs.unwrap_or(longest[0]), targets.unwrap_or(longest[1])];
         limits.into_iter().try_for_each(check_length)?;
 
         let [inputs_length, targets_length] = limits;
@@ -100,23 +128,25 @@ impl Settings {
                 (Objective::PrefixLm { inputs_length, targets_length }, Some(raw))
             }
             task::Objective::SpanCorruption => {
-                let (objective, raw) = span_corruption(limits, [inputs, targets], &tokenizer)?;
+                let (objective, raw) = span_corruption(limits, [inputs, targets], tokenizer)?;
                 (objective, Some(raw))
             }
         };
         row.map(check_length).transpose()?;
         let (shape, auto) = match (row, task.has_inputs()) {
+            (None, _) if task.is_speech() => (Shape::Clips, [inputs.is_none(), targets.is_none()]),
             (None, _) => (Shape::Pairs, [inputs.is_none(), targets.is_none()]),
             (Some(_), true) => (Shape::Completions, [false, targets.is_none()]),
             (Some(_), false) => (Shape::Documents, [false; 2]),
         };
         Ok(Self {
             element: Element::for_vocabulary(tokenizer.vocab_size() as usize),
-            tokenizer,
             objective,
             shape,
             limits: row.map_or(limits, |row| [0, row]),
             auto,
+            front_end: task.is_speech().then(FrontEnd::default),
+            buckets: request.buckets.map(usize::from),
             truncate: request.truncate,
             compression: request.compression,
             skip_bad_records: request.skip_bad_records,
@@ -124,8 +154,29 @@ impl Settings {
         })
     }
 
-    /// The features of the cache, given what the first pass counted in all splits.
-    pub(super) fn features(&self, tally: &Tally) -> Vec<Feature> {
+    /// Bytes per position of the inputs and of the targets.
+    pub(super) fn strides(&self) -> [usize; 2] {
+        let ids = self.element.size();
+        [self.front_end.map_or(ids, |end| end.bins * Element::F16.size()), ids]
+    }
+
+    /// The shapes of rows, given what the first pass counted in all splits.
+    pub(super) fn rows(&self, tally: &Tally) -> Rows {
+        if let Some(front_end) = self.front_end {
+            let buckets = buckets::choose(&Clips {
+                histogram: &tally.features[0].histogram,
+                labels: &tally.frames.labels,
+                exactly: [0, 1].map(|n| (!self.auto[n]).then_some(self.limits[n])),
+                count: self.buckets,
+            });
+            let last = &buckets[buckets.len() - 1];
+            let frames = Feature::new(INPUTS, Element::F16, last[0]);
+            let frames = Feature { shape: vec![front_end.bins], ..frames };
+            return Rows {
+                features: vec![frames, Feature::new(TARGETS, self.element, last[1])],
+                buckets,
+            };
+        }
         let wanted = [0, 1].map(|n| Wanted {
             histogram: &tally.features[n].histogram,
             limit: self.limits[n],
@@ -133,7 +184,9 @@ impl Settings {
         });
         let named = [INPUTS, TARGETS].into_iter().zip(lengths::choose(&wanted));
         let stored = named.skip(usize::from(self.shape != Shape::Pairs));
-        stored.map(|(name, length)| Feature::new(name, self.element, length)).collect()
+        let (features, lengths) =
+            stored.map(|(name, length)| (Feature::new(name, self.element, length), length)).unzip();
+        Rows { features, buckets: vec![lengths] }
     }
 
     pub(super) fn extras(&self, split: &Split) -> Extras {
@@ -144,7 +197,12 @@ impl Settings {
 
     /// Paths and the model's name are left out: data that moves, and models that share a
     /// tokenizer, keep their cache.
-    pub(super) fn recipe(&self, request: &Request, splits: &[Split]) -> Recipe {
+    pub(super) fn recipe(
+        &self,
+        request: &Request,
+        tokenizer: &Tokenizer,
+        splits: &[Split],
+    ) -> Recipe {
         let mut recipe = request.task.description();
         let mut set = |key: &str, value: String| recipe.insert(key.into(), value);
         let word = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
@@ -159,13 +217,16 @@ impl Settings {
             let prefix = if auto[n] { "auto up to " } else { "" };
             set(&format!("{name} length"), format!("{prefix}{}", lengths[n]));
         }
-        if self.shape != Shape::Documents {
+        if let Some(front_end) = self.front_end {
+            set("front end", String::from_utf8_lossy(to_json(&front_end).trim_ascii()).into());
+            set("number of buckets", self.buckets.map_or("auto".into(), |n| n.to_string()));
+        } else if self.shape != Shape::Documents {
             set("truncation", word(&self.truncate));
         }
         for split in splits {
             set(&format!("source data of split {}", split.name()), split.digest());
         }
-        set("tokenizer", self.tokenizer.digest().into());
+        set("tokenizer", tokenizer.digest().into());
         set("compression", word(&self.compression));
         set("handling of bad records", if self.skip_bad_records { "skip" } else { "fail" }.into());
         set("packing version", format!("{FORMAT_VERSION}.{PACKING_VERSION}"));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::frames::FrameTally;
 use crate::cache::Statistics;
 
 /// How many unknown characters the manifest names.
@@ -15,6 +16,8 @@ pub(super) struct Tally {
     pub skipped: u64,
     /// Of the inputs and of the targets.
     pub features: [FeatureTally; 2],
+    /// Empty for text.
+    pub frames: FrameTally,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +33,7 @@ pub(super) struct FeatureTally {
 impl Tally {
     pub(super) fn add(&mut self, other: &Self) {
         self.skipped += other.skipped;
+        self.frames.add(&other.frames);
         for (sum, other) in self.features.iter_mut().zip(&other.features) {
             sum.add(other);
         }
@@ -50,7 +54,7 @@ impl FeatureTally {
         self.histogram[length] += records;
     }
 
-    fn add(&mut self, other: &Self) {
+    pub(super) fn add(&mut self, other: &Self) {
         self.truncated += other.truncated;
         self.truncated_tokens += other.truncated_tokens;
         self.unknown += other.unknown;

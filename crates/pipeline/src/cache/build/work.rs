@@ -5,9 +5,18 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use super::sealed;
 use crate::store::{Location, Object};
 use crate::{Error, Result};
+
+/// How many requests wait on a bucket at once.
+const LANES: usize = 16;
+
+/// How often bytes that fail their checksum are read, before they count as damaged where they lie.
+const READS: usize = 6;
 
 /// A folder of intermediate objects, of which the first few may be held in memory.
 pub(super) struct Work {
@@ -34,6 +43,21 @@ impl Work {
 
     pub(super) fn location(&self, name: &str) -> Location {
         self.folder.join(name)
+    }
+
+    /// How many threads it pays to read with.
+    pub(super) fn lanes(&self) -> usize {
+        if self.folder.as_local().is_some() { 1 } else { LANES }
+    }
+
+    /// Stores a value for other processes.
+    pub(super) fn save(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.location(name).put(&sealed::seal(value))
+    }
+
+    /// What [`Self::save`] stored. A damaged value is as good as none.
+    pub(super) fn load<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        Ok(self.location(name).try_read()?.and_then(|bytes| sealed::open(&bytes)))
     }
 
     pub(super) fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
@@ -65,6 +89,15 @@ impl Work {
 }
 
 impl Kept {
+    /// Repeats `read` until it finds the bytes sound, since nothing else checks a ranged read of a
+    /// bucket. Gives `None` if they never are.
+    pub(super) fn checked<T>(
+        &self,
+        read: impl Fn(&Self) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        (0..READS).find_map(|_| read(self).transpose()).transpose()
+    }
+
     pub(super) fn size(&self) -> usize {
         match self {
             Self::Held(bytes) => bytes.len(),

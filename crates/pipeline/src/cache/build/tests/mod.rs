@@ -1,5 +1,8 @@
 //! Builds with tiny parts and partitions, so that small files take the paths of huge ones.
 
+mod speech;
+mod steps;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;

@@ -1,1 +1,0 @@
-//! Caches built by separate workers.
