@@ -94,6 +94,17 @@ fn contract_on_cpu<'g>(
                 turned[0].transpose(&[1, 0])
             })
         }
+        // With few rows, as in decoding, most of the time goes into reordering a large `[out, in]`
+        // matrix, unless that comes first.
+        (&[a0, a1, a2], &[b0, b1], _)
+            if a2 == b1
+                && result == [a0, a1, b0]
+                && (2..=96).contains(&(a.0.dim(0) * a.0.dim(1)))
+                && b.0.shape().elements() >= 1 << 18 =>
+        {
+            let turned = a.0.graph.barrier(&[primitive(dtype, a, b, &[b0, a0, a1])]);
+            Some(turned[0].transpose(&[1, 2, 0]))
+        }
         _ => None,
     }
 }
