@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tpuft_pipeline::infeed::Batch;
-use tpuft_pipeline::{Error, Result};
+use tpuft_pipeline::{Error, Result, store};
 
 use crate::array::{HostArray, Shape};
 use crate::graph::Program;
@@ -153,16 +153,21 @@ impl Devices {
     }
 
     /// Sends tensors to their shards one at a time, so that the host never holds the whole model.
+    /// A few are read together, since each may be a round trip to a bucket.
     pub(crate) fn load(
         &self,
         tensors: &[Parameter],
-        read: impl Fn(&Parameter) -> Result<HostArray>,
+        read: impl Fn(&Parameter) -> Result<HostArray> + Sync,
     ) -> Result<Vec<DeviceArray>> {
-        let load = |tensor: &Parameter| {
-            let array = self.upload(&read(tensor)?, &tensor.sharding)?;
-            array.wait().map(|()| array)
-        };
-        tensors.iter().map(load).collect()
+        let mut arrays = Vec::new();
+        for group in tensors.chunks(store::AT_ONCE) {
+            for (tensor, values) in group.iter().zip(store::concurrently(group, &read)?) {
+                let array = self.upload(&values, &tensor.sharding)?;
+                array.wait()?;
+                arrays.push(array);
+            }
+        }
+        Ok(arrays)
     }
 
     /// Starts sending a batch's features. It holds all `batch_size` rows, or this host's share.

@@ -36,11 +36,10 @@ use self::start::Start;
 use self::step::Step;
 use self::stepper::Stepper;
 use self::watch::Watch;
-use crate::checkpoint::{State, Writer};
+use crate::checkpoint::State;
 use crate::eval::{Evaluation, Evaluator};
 use crate::models::Pretrained;
 use crate::placement::Devices;
-use crate::report::Report;
 use crate::runtime::Runtime;
 
 /// How a run ended.
@@ -136,6 +135,8 @@ pub fn train(
     }
 
     // Whatever can fail quickly, such as a folder that cannot be written, comes before compiling.
+    // This needs no permission, but warns of a bucket in another region.
+    dataset.caches().iter().try_for_each(|cache| cache.location().check(&[]))?;
     let feeder = Feeder { devices: &devices, steps, plan: &plan };
     let infeed = feeder.infeed(dataset, &options, done)?;
     let threads = options.feed(step.batch_size, plan.seed).threads;
@@ -144,11 +145,11 @@ pub fn train(
     let samples = Samples::new(&devices, &pretrained, step, &options)?;
     let settings = settings::resolved(&folder, &model, &options, step, &plan);
     let is_first_host = runtime.process_index() == 0;
-    let _lock = is_first_host.then(|| folder::lock(&folder)).transpose()?;
+    let claim = folder::Claim::take(&folder, resumed_from, runtime, &sink)?;
     let report = is_first_host.then(|| {
         settings::write(&folder, &settings)?;
         pretrained.describe_in(&folder)?;
-        Report::open(&folder, resumed_from)
+        claim.report()
     });
     let report = report.transpose()?;
     let position = State {
@@ -167,7 +168,7 @@ pub fn train(
 
     let run = || {
         let stepper = Stepper::new(&devices, steps, &pretrained, saved.as_ref())?;
-        let writer = Writer::new(&folder, plan.keep, runtime, sink.clone())?;
+        let writer = claim.writer(plan.keep, runtime, report.as_ref())?;
         let setting = run::Setting {
             devices: &devices,
             steps,
