@@ -156,3 +156,30 @@ fn wrong_settings_are_refused_before_any_work() {
     Sandbox::new().fails("train --cached", 1, &["tpuft cache-tasks"]);
     sandbox.fails("train --cached --plugin none.so", 1, &["none.so", "hint:"]);
 }
+
+#[test]
+fn a_run_says_where_its_time_went_and_warns_once_of_padding() {
+    let sandbox = toy::sandbox();
+    let train = "train --cached --steps 20 --eval-every 0";
+    let full = sandbox.run(&format!("{train} --trace trace.json"));
+    assert!(!full.stderr.contains("padding"), "{}", full.stderr);
+    assert!(full.stdout.contains("% waiting for batches"), "{}", full.stdout);
+
+    let trace = fs::read(sandbox.path("trace.json")).unwrap();
+    let events: Vec<serde_json::Value> = serde_json::from_slice(&trace).unwrap();
+    let count =
+        |name, phase| events.iter().filter(|e| e["name"] == name && e["ph"] == phase).count();
+    assert_eq!([count("step", "B"), count("step", "E"), count("transfer", "E")], [20; 3]);
+    assert_eq!([count("compile", "E"), count("save", "E")], [1; 2]);
+    assert!(count("assemble", "E") >= 20);
+
+    // One example fills little of a row of the same shape.
+    sandbox.write("train.tsv", toy::lines(0..1));
+    sandbox.run(toy::CACHE);
+    let padded = sandbox.run(&format!("{train} --run-dir padded --json"));
+    assert_eq!(padded.stderr.matches("of the FLOPs go to padding").count(), 1, "{}", padded.stderr);
+    let seconds = &padded.json_lines()[0]["seconds"];
+    assert!(
+        ["starting", "stepping", "saving"].iter().all(|part| seconds[part].as_f64() > Some(0.0))
+    );
+}
