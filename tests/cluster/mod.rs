@@ -106,6 +106,7 @@ fn the_kubernetes_jobs_build_in_a_bucket_what_one_process_builds_on_disk() {
         ("$(MODEL)", "$FIXTURES/tokenizer"),
     ];
     bucket.set(json!({"rules": [
+        {"effect": "flip", "operation": "get", "path": ".part", "skip": 1, "count": 2},
         {"effect": "flip", "operation": "get", "path": ".part", "rate": 0.2},
         {"effect": "503", "rate": 0.03},
     ], "seed": 1}));
@@ -126,7 +127,7 @@ fn the_kubernetes_jobs_build_in_a_bucket_what_one_process_builds_on_disk() {
 #[ignore = "needs TPUFT_TEST_PYTHON"]
 fn a_bucket_is_read_by_range_and_must_be_writable_only_for_a_build() {
     let (sandbox, bucket) = (Sandbox::new(), Bucket::new());
-    let text = table(600, 9000);
+    let text = table(1100, 9000);
     sandbox.write("qa.tsv", &text);
     bucket.put("qa.tsv", &text);
     let build = format!("{BUILD} --data gs://$BUCKET/qa.tsv --cache-dir gs://$BUCKET/caches");

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 # Stands between Ray and tpuft. The doomed node finishes one worker. Of its second, tpuft's work
 # reaches the store but its end never reaches Ray. The head holds back until then, so that it does
@@ -30,6 +31,8 @@ echo "$NODE finished $3 $5" >> "$log"
 
 SET_INTERFACE_FLAGS = 0x8914
 SECONDS = 600
+# A node gives up if its agent takes 15 s to start, as it may on a busy machine.
+STARTS = 3
 
 
 def isolate(home: Path) -> None:
@@ -39,6 +42,8 @@ def isolate(home: Path) -> None:
     with socket.socket() as control:
         fcntl.ioctl(control, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", 1))
     (home / "ray_bootstrap_config.yaml").write_text("{}")
+    # Each of Ray's many processes would compile it anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
         HOME=str(home),
         RAY_TMPDIR=str(home),
@@ -50,19 +55,31 @@ def isolate(home: Path) -> None:
     )
 
 
-def run(command: list[str]) -> int:
+def start() -> tuple[Any, Any]:
+    """Gives a cluster, and its second node."""
     # Ray reads the environment when it is imported.
     from ray.cluster_utils import Cluster
 
+    small = {"num_cpus": 1, "object_store_memory": 80 << 20, "include_dashboard": False}
+    for attempts_left in reversed(range(STARTS)):
+        cluster = Cluster()
+        try:
+            cluster.add_node(True, env_vars={"NODE": "head"}, **small)
+            return cluster, cluster.add_node(True, env_vars={"NODE": "doomed"}, **small)
+        except Exception:
+            if not attempts_left:
+                raise
+            cluster.shutdown()
+    raise AssertionError("the last attempt returns or raises")
+
+
+def run(command: list[str]) -> int:
     worker, log = Path("worker.sh").resolve(), Path("workers.log")
     worker.write_text(WORKER.format(folder=Path.cwd(), tpuft=command[0]))
     worker.chmod(0o755)
     log.touch()
-    cluster = Cluster()
+    cluster, doomed = start()
     try:
-        small = {"num_cpus": 1, "object_store_memory": 80 << 20, "include_dashboard": False}
-        cluster.add_node(env_vars={"NODE": "head"}, **small)
-        doomed = cluster.add_node(env_vars={"NODE": "doomed"}, **small)
         flags = ["--runner=ray", f"--python={sys.executable}", f"--worker-command={worker}"]
         environment = {**os.environ, "RAY_ADDRESS": cluster.address}
         build = subprocess.Popen([*command, *flags], env=environment)
