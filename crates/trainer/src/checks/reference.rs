@@ -3,8 +3,8 @@
 use super::assert_close;
 use super::tiny::{Arrays, PACKED, Rows, Tiny, UNPACKED, assert_all_close, run};
 use crate::array::HostArray;
-use crate::eval::program::{Decoding, Scoring};
-use crate::models::{self, NO_TOKEN};
+use crate::eval::program::Scoring;
+use crate::models::{self, Decoding, NO_TOKEN};
 use crate::nn::Remat;
 use crate::optim::Optimizer;
 use crate::placement::Layout;

@@ -7,10 +7,10 @@ use tpuft_pipeline::progress::{Sink, Unit};
 use tpuft_pipeline::tokenize::Tokenizer;
 use tpuft_pipeline::{Error, Result};
 
-use super::program::{Decoding, Scoring};
+use super::program::Scoring;
 use super::{Evaluation, Prediction};
 use crate::graph::Program;
-use crate::models::{Feature, Lengths, Pretrained};
+use crate::models::{Decoding, Feature, Lengths, Pretrained};
 use crate::nn::Parameter;
 use crate::placement::Devices;
 use crate::runtime::{Arg, DeviceArray};

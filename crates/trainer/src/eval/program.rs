@@ -5,8 +5,7 @@ use tpuft_pipeline::Result;
 use crate::generate::program::{Programs, Sizes};
 use crate::graph::{Graph, Program, ProgramBuilder, Tensor};
 use crate::mesh::Sharding;
-pub(crate) use crate::models::Decoding;
-use crate::models::{Feature, Lengths, Model, declare_batch};
+use crate::models::{Decoding, Feature, Lengths, Model, declare_batch};
 use crate::nn::{Parameter, Scope};
 use crate::placement::Layout;
 

@@ -165,11 +165,6 @@ impl Pretrained {
         }
     }
 
-    /// The rank of the adapters that train.
-    pub(crate) fn lora_rank(&self) -> Option<usize> {
-        self.adapted().map(|(.., pin)| pin.rank)
-    }
-
     /// Whether `folder`, as an absolute name, holds any of its weights.
     pub(crate) fn is_read_from(&self, folder: &Location) -> bool {
         self.weights.is_read_from(&folder.to_string())
