@@ -126,7 +126,10 @@ impl Evaluator {
         }
         tally.answers.sort_by_key(|(prediction, _)| prediction.index);
         let (predictions, answers): (Vec<_>, Vec<_>) = tally.answers.into_iter().unzip();
-        let mut metrics = metrics::score(self.cache.metrics(), self.cache.labels(), &answers)?;
+        let mut metrics = match self.cache.metrics() {
+            [] => Vec::new(),
+            names => metrics::score(names, self.cache.labels(), &answers)?,
+        };
         metrics.extend(self.has_perplexity.then(|| ("perplexity".into(), loss.exp())));
         Ok(Some(Evaluation {
             task: self.cache.name().into(),
