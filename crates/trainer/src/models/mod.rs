@@ -17,7 +17,7 @@ use serde::Deserialize;
 use tpuft_pipeline::infeed::{self, Dataset};
 use tpuft_pipeline::{Error, Result};
 
-pub(crate) use self::pretrained::{Fresh, Pretrained, architecture, with_lora};
+pub(crate) use self::pretrained::{Fresh, Pretrained, architecture, architecture_for, with_lora};
 pub(crate) use self::recipe::Recipe;
 pub(crate) use self::text::{Memory, Prompt, TextModel};
 use crate::array::{DType, Shape};

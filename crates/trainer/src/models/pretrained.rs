@@ -47,6 +47,19 @@ pub(crate) fn architecture(spec: &str, sink: Arc<dyn Sink>) -> Result<Box<dyn Mo
     from_config(&config.read()?, None).map_err(|error| error.at(config))
 }
 
+/// The same, made ready for the batches of `dataset`, which also completes a preset.
+pub(crate) fn architecture_for(
+    spec: &str,
+    dataset: &Dataset,
+    sink: Arc<dyn Sink>,
+) -> Result<Box<dyn Model>> {
+    let mut model = match preset(spec, Some(dataset)) {
+        Some(config) => from_config(&config?, None)?,
+        None => architecture(spec, sink)?,
+    };
+    model.adapt(dataset).map(|()| model)
+}
+
 /// `model`, with adapters of `rank` if there is one.
 pub(crate) fn with_lora(model: Box<dyn Model>, rank: Option<usize>) -> Result<Box<dyn Model>> {
     let Some(rank) = rank else { return Ok(model) };
