@@ -102,7 +102,17 @@ impl Cache {
 
     /// Checks that every shard is there at its full size, without reading any.
     pub fn check_files(&self) -> Result<()> {
-        self.splits().iter().try_for_each(Split::check_files)
+        // In a bucket, one listing does for all shards.
+        let is_local = self.location().as_local().is_some();
+        let listed = if is_local { Vec::new() } else { self.location().list()? };
+        let size_of = |shard: &Location| {
+            if is_local {
+                return Ok(shard.try_open()?.map(|object| object.size()));
+            }
+            let found = listed.binary_search_by(|entry| entry.name.as_str().cmp(shard.name()));
+            Ok(found.ok().and_then(|at| listed[at].size))
+        };
+        self.splits().iter().try_for_each(|split| split.check_files(size_of))
     }
 
     /// Checks that no file is missing or cut short, and on a local disk that no block is damaged.

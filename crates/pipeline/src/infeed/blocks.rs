@@ -2,22 +2,21 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
-use bytes::Bytes;
 use tracing::info_span;
 
-use super::fetch::Fetcher;
+use super::fetch::{Fetched, Fetcher};
 use super::meter::Counter;
 use crate::Result;
 use crate::cache::{Block, BlockReader};
 
 /// A block that some planned batch needs. Its memory goes when the last such batch is made.
 pub(super) struct Lazy {
-    fetcher: Arc<Fetcher>,
-    number: usize,
+    pub(super) fetcher: Arc<Fetcher>,
+    pub(super) number: usize,
     /// Locked during a fetch, so that a worker waits for the read under way and starts no other.
-    fetched: Mutex<Option<Result<Bytes>>>,
+    fetched: Mutex<Option<Result<Fetched>>>,
     /// Set once a worker has begun on it.
     claimed: AtomicBool,
     /// A failure is kept, and reported by the first batch that needs the block.
@@ -30,12 +29,23 @@ impl Lazy {
         Arc::new(Self { fetcher: fetcher.clone(), number, fetched, claimed, decoded })
     }
 
-    /// Reads the bytes ahead of need. For I/O threads.
-    pub(super) fn prefetch(&self) {
-        let mut fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner);
-        if fetched.is_none() && !self.is_claimed() {
-            *fetched = Some(self.fetcher.fetch(self.number));
+    /// Reads some blocks of one shard, in ascending order, ahead of need. For I/O threads.
+    pub(super) fn prefetch(run: &[Arc<Self>]) {
+        let locked = run.iter().map(|block| (block, block.lock()));
+        let mut open: Vec<_> =
+            locked.filter(|(block, fetched)| fetched.is_none() && !block.is_claimed()).collect();
+        for stretch in open.chunk_by_mut(|a, b| a.0.number + 1 == b.0.number) {
+            let Self { fetcher, number, .. } = &**stretch[0].0;
+            let results = match stretch.len() {
+                1 => vec![fetcher.fetch(*number)],
+                count => fetcher.fetch_run(*number..number + count),
+            };
+            stretch.iter_mut().zip(results).for_each(|(open, result)| *open.1 = Some(result));
         }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Option<Result<Fetched>>> {
+        self.fetched.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[inline]
@@ -52,11 +62,14 @@ impl Lazy {
     fn decode(&self, reader: &mut BlockReader) -> Result<Block> {
         self.claimed.store(true, Ordering::Relaxed);
         let Fetcher { split, meter, .. } = &*self.fetcher;
-        let bytes = meter.time(Counter::Stalled, info_span!("stalled"), || {
-            let fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner).take();
-            fetched.unwrap_or_else(|| self.fetcher.fetch(self.number))
-        })?;
-        meter.time(Counter::Check, info_span!("check"), || split.check(self.number, &bytes))?;
+        let Fetched { bytes, is_checked } =
+            meter.time(Counter::Stalled, info_span!("stalled"), || {
+                let fetched = self.lock().take();
+                fetched.unwrap_or_else(|| self.fetcher.fetch(self.number))
+            })?;
+        if !is_checked {
+            meter.time(Counter::Check, info_span!("check"), || split.check(self.number, &bytes))?;
+        }
         meter.add(Counter::Blocks, 1);
         let unpack = || reader.unpack(self.number, &bytes);
         meter.time(Counter::Decompress, info_span!("decompress"), unpack)

@@ -41,7 +41,7 @@ pub struct Reading {
     pub decompress: Duration,
     /// Filling the arrays of batches.
     pub assemble: Duration,
-    /// Stored bytes read.
+    /// Bytes read from the cache itself, and not from a local copy.
     pub bytes: u64,
     /// The reads that brought them.
     pub requests: u64,

@@ -10,12 +10,14 @@ mod blend;
 mod blocks;
 mod dataset;
 mod fetch;
+mod local_copy;
 mod member;
 mod meter;
 mod mixture;
 mod noise;
 mod order;
 mod plan;
+mod prefetch;
 mod random;
 mod speech;
 #[cfg(test)]
@@ -31,11 +33,14 @@ pub use self::augment::SpecAugment;
 pub use self::batch::{Batch, Dtype, Example, Feature};
 pub use self::dataset::{Dataset, Lengths, Share};
 use self::fetch::Fetcher;
+use self::local_copy::Copies;
+pub use self::local_copy::LocalCopy;
 pub use self::meter::{Meter, Reading, Stage};
 pub use self::mixture::Mixture;
 use self::plan::{Planner, Sequential, Shuffled, Wanted};
+use self::prefetch::{Ahead, Prefetcher};
 use self::workers::Workers;
-use crate::cache::Cache;
+use crate::cache::{Cache, Split};
 use crate::{Error, Result};
 
 /// Names the data order and the masks. A checkpoint records it, since a run can be resumed exactly
@@ -46,6 +51,8 @@ pub const ORDER_VERSION: u32 = 1;
 const MAX_BATCH_SIZE: usize = 1 << 20;
 const MAX_FIRST_STEP: u64 = 1 << 42;
 const MAX_BATCH_BYTES: usize = 2 << 30;
+/// Each takes a thread and a connection.
+const MAX_REQUESTS: usize = 512;
 
 /// Which batches to make, and with how many threads. The threads never change a batch.
 #[derive(Clone, Debug)]
@@ -59,11 +66,15 @@ pub struct Options {
     pub first_step: u64,
     /// This host's rows of each batch.
     pub rows: Range<usize>,
-    /// Threads that decode blocks and fill batches. With 0, the caller's thread does all the work
+    /// Threads that decode blocks and fill batches. With 0, the caller's thread does that
     /// as it asks for each batch, and nothing is read ahead.
     pub threads: usize,
-    /// Threads that fetch blocks a window ahead of their use.
+    /// Threads that fetch blocks from a local disk, a window ahead of their use.
     pub io_threads: usize,
+    /// How many reads from a bucket may be under way at once.
+    pub requests: usize,
+    /// Where to keep what is read from a bucket, for later epochs.
+    pub local_copy: Option<LocalCopy>,
     /// Whether blocks on a local disk are mapped. Otherwise they are copied into memory.
     pub map: bool,
     /// How much of each clip of speech is hidden.
@@ -82,13 +93,15 @@ impl Options {
             rows: 0..batch_size,
             threads,
             io_threads: threads,
+            requests: 64,
+            local_copy: None,
             map: true,
             augment: SpecAugment::default(),
         }
     }
 
     fn check(&self) -> Result<()> {
-        let Self { batch_size, first_step, rows, .. } = self;
+        let Self { batch_size, first_step, rows, requests, .. } = self;
         let (fault, hint) = if !(1..=MAX_BATCH_SIZE).contains(batch_size) {
             let hint = format!("use a batch size from 1 to {MAX_BATCH_SIZE}");
             (format!("a batch cannot have {batch_size} rows"), hint)
@@ -99,6 +112,11 @@ impl Options {
             (
                 format!("step {first_step} is too far"),
                 format!("start at or before {MAX_FIRST_STEP}"),
+            )
+        } else if !(1..=MAX_REQUESTS).contains(requests) {
+            (
+                format!("the infeed cannot keep {requests} requests under way"),
+                format!("use from 1 to {MAX_REQUESTS}"),
             )
         } else {
             return self.augment.check().map(drop);
@@ -113,6 +131,7 @@ impl Options {
 /// it never waits: its threads finish what they are at, and stop.
 pub struct Infeed {
     running: Option<Running>,
+    buckets: Vec<usize>,
     meter: Meter,
 }
 
@@ -122,7 +141,7 @@ struct Running {
 }
 
 enum Engine {
-    Inline(Layout, Box<Assembler>),
+    Inline(Box<(Layout, Assembler, Option<Prefetcher>)>),
     Threads(Workers),
 }
 
@@ -132,12 +151,10 @@ impl Infeed {
         options.check()?;
         let rates: Vec<_> = dataset.shares(split)?.iter().map(|share| share.rows).collect();
         let layout = dataset.layout(split, &options)?;
-        let fetchers = fetchers(&layout, &options);
-        let planner = match layout.buckets.len() {
-            1 => Shuffled::new(&fetchers, &rates, &options),
-            _ => Shuffled::bucketed(&fetchers[0], &options),
-        };
-        Self::start(layout, Box::new(planner), &options)
+        Self::start(layout, &options, |fetchers| match dataset.buckets().len() {
+            1 => Box::new(Shuffled::new(fetchers, &rates, &options)),
+            _ => Box::new(Shuffled::bucketed(&fetchers[0], &options)),
+        })
     }
 
     /// Every row of a split exactly once, with its [`Batch::examples`]. Buckets come one after
@@ -148,8 +165,15 @@ impl Infeed {
         options.check()?;
         let mut layout = Dataset::new(cache.clone())?.layout(split, &options)?;
         layout.lists_examples = true;
-        let planner = Sequential::new(&fetchers(&layout, &options)[0], batch_size);
-        Self::start(layout, Box::new(planner), &options)
+        Self::start(layout, &options, |fetchers| {
+            Box::new(Sequential::new(&fetchers[0], batch_size))
+        })
+    }
+
+    /// Which of [`Dataset::buckets`] its batches can have, in ascending order. One that is empty, or
+    /// in training has fewer rows than a batch, may never come up.
+    pub fn buckets(&self) -> Vec<usize> {
+        self.buckets.clone()
     }
 
     /// Its counters, which stay readable when it has moved to another thread.
@@ -157,7 +181,11 @@ impl Infeed {
         self.meter.clone()
     }
 
-    fn start(layout: Layout, mut planner: Box<dyn Planner>, options: &Options) -> Result<Self> {
+    fn start(
+        layout: Layout,
+        options: &Options,
+        planner: impl FnOnce(&[Arc<Fetcher>]) -> Box<dyn Planner>,
+    ) -> Result<Self> {
         let bytes = layout.size() * size_of::<i32>();
         if bytes > MAX_BATCH_BYTES {
             let (rows, most) = (layout.rows, MAX_BATCH_BYTES / (bytes / layout.rows));
@@ -165,20 +193,38 @@ impl Infeed {
                 .with_hint(format!("use at most {most} rows on each host")));
         }
         let meter = layout.meter.clone();
+        let copies = options.local_copy.as_ref().map(|copy| Copies::open(copy, &layout.splits));
+        let (map, copies) = (options.map, copies.transpose()?.map(Arc::new));
+        let fetcher = |split: &Split| {
+            Arc::new(Fetcher {
+                split: split.clone(),
+                meter: meter.clone(),
+                map,
+                copies: copies.clone(),
+            })
+        };
+        let fetchers: Vec<_> = layout.splits.iter().map(fetcher).collect();
+        let is_far = fetchers.iter().any(|fetcher| fetcher.is_far());
+        let prefetch = Prefetcher::start(match options.threads {
+            _ if is_far => options.requests,
+            0 => 0,
+            _ => options.io_threads,
+        })?;
+        let mut planner = planner(&fetchers);
+        let buckets = planner.buckets();
         let engine = if options.threads == 0 {
             let assembler = Assembler::new(&layout, crossbeam_channel::bounded(2));
-            Engine::Inline(layout, Box::new(assembler))
+            Engine::Inline(Box::new((layout, assembler, prefetch)))
         } else {
-            let mut workers = Workers::start(layout, options.threads, options.io_threads)?;
+            if is_far {
+                planner = Box::new(Ahead::new(planner, &fetchers, options));
+            }
+            let mut workers = Workers::start(layout, options.threads, prefetch)?;
             workers.top_up(&mut *planner);
             Engine::Threads(workers)
         };
-        Ok(Self { running: Some(Running { planner, engine }), meter })
+        Ok(Self { running: Some(Running { planner, engine }), buckets, meter })
     }
-}
-
-fn fetchers(layout: &Layout, options: &Options) -> Vec<Arc<Fetcher>> {
-    layout.splits.iter().map(|split| Fetcher::new(split, options, &layout.meter).into()).collect()
 }
 
 impl Iterator for Infeed {
@@ -187,9 +233,14 @@ impl Iterator for Infeed {
     fn next(&mut self) -> Option<Result<Batch>> {
         let Running { planner, engine } = self.running.as_mut()?;
         let batch = match engine {
-            Engine::Inline(layout, assembler) => {
-                planner.plan(&mut Wanted::default()).map(|plan| assembler.assemble(layout, &plan))
-            }
+            Engine::Inline(inline) => planner.plan(&mut Wanted::default()).map(|plan| {
+                let (layout, assembler, prefetch) = &mut **inline;
+                if let Some(prefetch) = prefetch {
+                    let blocks = plan.picks.iter().map(|pick| &pick.block);
+                    prefetch.request(blocks.filter(|block| !block.is_claimed()).cloned());
+                }
+                assembler.assemble(layout, &plan)
+            }),
             Engine::Threads(workers) => workers.next(&mut **planner),
         };
         if !matches!(batch, Some(Ok(_))) {

@@ -39,6 +39,9 @@ pub(super) struct Wanted {
 
 pub(super) trait Planner: Send {
     fn plan(&mut self, wanted: &mut Wanted) -> Option<Plan>;
+
+    /// The buckets that its plans can have, in ascending order.
+    fn buckets(&self) -> Vec<usize>;
 }
 
 /// The endless order of training, for one host's rows.
@@ -119,6 +122,10 @@ impl Shuffled {
 }
 
 impl Planner for Shuffled {
+    fn buckets(&self) -> Vec<usize> {
+        self.buckets.clone().unwrap_or_else(|| vec![0])
+    }
+
     fn plan(&mut self, wanted: &mut Wanted) -> Option<Plan> {
         let (step, Lanes { count, slots }) = (self.step, self.lanes);
         self.step += 1;
@@ -218,6 +225,7 @@ impl Member {
 pub(super) struct Sequential {
     batch_size: usize,
     step: u64,
+    buckets: Vec<usize>,
     rows: Peekable<Rows>,
 }
 
@@ -227,17 +235,22 @@ type Rows = Box<dyn Iterator<Item = (usize, Arc<Lazy>, usize)> + Send>;
 impl Sequential {
     pub(super) fn new(fetcher: &Arc<Fetcher>, batch_size: usize) -> Self {
         let (fetcher, split) = (fetcher.clone(), &fetcher.split);
-        let buckets = 0..split.buckets().len();
-        let numbers: Vec<_> = buckets.flat_map(|bucket| blocks_of(split, bucket)).collect();
+        let has_rows = |&bucket: &usize| blocks_of(split, bucket).next().is_some();
+        let buckets: Vec<_> = (0..split.buckets().len()).filter(has_rows).collect();
+        let numbers: Vec<_> = buckets.iter().flat_map(|&bucket| blocks_of(split, bucket)).collect();
         let rows: Rows = Box::new(numbers.into_iter().flat_map(move |number| {
             let (info, block) = (fetcher.split.blocks()[number], Lazy::new(&fetcher, number));
             (0..info.rows()).map(move |row| (info.bucket(), block.clone(), row))
         }));
-        Self { batch_size, step: 0, rows: rows.peekable() }
+        Self { batch_size, step: 0, buckets, rows: rows.peekable() }
     }
 }
 
 impl Planner for Sequential {
+    fn buckets(&self) -> Vec<usize> {
+        self.buckets.clone()
+    }
+
     fn plan(&mut self, wanted: &mut Wanted) -> Option<Plan> {
         let (step, bucket) = (self.step, self.rows.peek()?.0);
         self.step += 1;

@@ -4,14 +4,14 @@
 //! worker waits for room to put its result. Dropping the consumer's side therefore strands nobody.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, bounded};
 
 use super::Batch;
 use super::assemble::{Assembler, Layout};
-use super::blocks::Lazy;
 use super::plan::{Planner, Wanted};
+use super::prefetch::Prefetcher;
 use crate::{Error, Result};
 
 /// Small batches are made several to a job, about this many values, to spread the cost of a hand-off.
@@ -21,13 +21,11 @@ const MAX_JOB_BATCHES: usize = 32;
 const SPARE_JOBS: usize = 2;
 /// Fewer jobs are kept under way if they would hold more values than this.
 const AHEAD_VALUES: usize = 32 << 20;
-/// More than all lanes' current and next windows hold.
-const PREFETCH_QUEUE: usize = 4096;
 
 pub(super) struct Workers {
     shared: Arc<Shared>,
     pool: rayon::ThreadPool,
-    prefetch: Option<Sender<Weak<Lazy>>>,
+    prefetch: Option<Prefetcher>,
     job_batches: usize,
     depth: usize,
     /// The results of the jobs under way, oldest first.
@@ -42,7 +40,11 @@ struct Shared {
 }
 
 impl Workers {
-    pub(super) fn start(layout: Layout, threads: usize, io_threads: usize) -> Result<Self> {
+    pub(super) fn start(
+        layout: Layout,
+        threads: usize,
+        prefetch: Option<Prefetcher>,
+    ) -> Result<Self> {
         let failed =
             || Error::new("cannot start the infeed's threads").with_hint("use fewer threads");
         let job_batches = (JOB_VALUES / layout.size()).clamp(1, MAX_JOB_BATCHES);
@@ -54,20 +56,12 @@ impl Workers {
             .panic_handler(drop)
             .build()
             .map_err(|error| failed().with_cause(error))?;
-        let (prefetch, queue) = bounded::<Weak<Lazy>>(PREFETCH_QUEUE);
-        for index in 0..io_threads {
-            let blocks = queue.clone().into_iter().filter_map(|block| block.upgrade());
-            std::thread::Builder::new()
-                .name(format!("infeed-io-{index}"))
-                .spawn(|| blocks.for_each(|block| block.prefetch()))
-                .map_err(|error| failed().with_cause(error))?;
-        }
         let memory = bounded((depth + 2) * job_batches);
         let assemblers = (0..threads).map(|_| Mutex::new(Assembler::new(&layout, memory.clone())));
         Ok(Self {
             shared: Arc::new(Shared { assemblers: assemblers.collect(), layout }),
             pool,
-            prefetch: (io_threads > 0).then_some(prefetch),
+            prefetch,
             job_batches,
             depth,
             jobs: VecDeque::new(),
@@ -85,9 +79,8 @@ impl Workers {
                 return;
             }
             if let Some(prefetch) = &self.prefetch {
-                // A block that finds no room is read by the worker that needs it.
                 let blocks = wanted.now.into_iter().chain(wanted.next);
-                blocks.for_each(|block| drop(prefetch.try_send(block)));
+                prefetch.request(blocks.filter_map(|block| block.upgrade()));
             }
             let (sender, receiver) = bounded(1);
             let shared = Arc::downgrade(&self.shared);

@@ -8,6 +8,10 @@ use tpuft_pipeline::schema::{INPUTS, TARGETS, Values};
 
 use crate::output::Output;
 
+/// This many blocks stay in memory while documents are joined, which spares a bucket a request for
+/// each piece.
+const KEPT_BLOCKS: usize = 1024;
+
 #[derive(Serialize)]
 struct Line<'a> {
     /// Only in a mixture.
@@ -66,9 +70,8 @@ fn segments(block: &Block) -> impl Iterator<Item = usize> {
 }
 
 fn pairs(split: &Split, emit: impl Fn(u64, Option<Inputs>, Vec<u32>) -> Result<()>) -> Result<()> {
-    let mut reader = split.reader();
-    for number in 0..split.blocks().len() {
-        let block = reader.read(number)?;
+    for block in split.scan() {
+        let block = block?;
         for segment in segments(&block) {
             let targets = ids(split, &block, TARGETS, segment).unwrap_or_default();
             emit(block.index(segment), inputs(split, &block, segment), targets)?;
@@ -80,12 +83,13 @@ fn pairs(split: &Split, emit: impl Fn(u64, Option<Inputs>, Vec<u32>) -> Result<(
 /// A long document lies in pieces all over the cache. One pass finds them, and a second joins them.
 fn documents(split: &Split, emit: impl Fn(u64, Vec<u32>) -> Result<()>) -> Result<()> {
     let mut reader = split.reader();
-    let mut pieces = Vec::new();
-    for number in 0..split.blocks().len() {
-        let block = reader.read(number)?;
+    let (mut pieces, mut kept) = (Vec::new(), Vec::new());
+    for (number, block) in split.scan().enumerate() {
+        let block = block?;
         let place =
             |segment| (block.index(segment), block.offset(segment), number as u32, segment as u32);
         pieces.extend(segments(&block).map(place));
+        kept.extend((number < KEPT_BLOCKS).then_some(block));
     }
     pieces.sort_unstable();
     let mut documents: Vec<_> = pieces.chunk_by(|a, b| a.0 == b.0).collect();
@@ -95,8 +99,9 @@ fn documents(split: &Split, emit: impl Fn(u64, Vec<u32>) -> Result<()>) -> Resul
     for document in documents {
         let mut targets = Vec::new();
         for &(_, _, number, segment) in document {
-            let block = match last.take() {
-                Some((held, block)) if held == number => block,
+            let block = match (last.take(), kept.get(number as usize)) {
+                (Some((held, block)), _) if held == number => block,
+                (_, Some(block)) => block.clone(),
                 _ => reader.read(number as usize)?,
             };
             targets.extend(ids(split, &block, TARGETS, segment as usize).unwrap_or_default());

@@ -89,12 +89,9 @@ fn verify(dataset: &Dataset, only: Option<&str>, context: &Context) -> Result<()
     let splits = dataset.caches().iter().map(chosen).collect::<Result<Vec<_>>>()?.concat();
     let blocks: usize = splits.iter().map(|split| split.blocks().len()).sum();
     let bar = context.sink.bar("checking blocks", Unit::Count, Some(blocks as u64));
-    for split in &splits {
-        let mut reader = split.reader();
-        for block in 0..split.blocks().len() {
-            reader.read(block)?;
-            bar.advance(1);
-        }
+    for block in splits.iter().flat_map(Split::scan) {
+        block?;
+        bar.advance(1);
     }
     drop(bar);
     let (name, rows) = (dataset.name(), splits.iter().map(Split::rows).sum::<u64>());

@@ -1,6 +1,7 @@
 //! The infeed over small caches that are written row by row.
 
 mod batches;
+mod copies;
 mod mixtures;
 mod order;
 mod speech;

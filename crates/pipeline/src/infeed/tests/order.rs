@@ -4,7 +4,6 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::cache::Split;
 use crate::infeed::order::{Lanes, Order};
 
 /// The block and row of some slots, each found by a seek of its own.
@@ -21,7 +20,9 @@ fn seek(blocks: &[u32], batch_size: u64, seed: u64, slots: Range<u64>) -> Vec<(u
 }
 
 fn planner(split: &Split, options: &Options) -> Shuffled {
-    Shuffled::new(&[Fetcher::new(split, options, &Meter::default()).into()], &[1.0], options)
+    let fetcher =
+        Fetcher { split: split.clone(), meter: Meter::default(), map: true, copies: None };
+    Shuffled::new(&[fetcher.into()], &[1.0], options)
 }
 
 proptest! {

@@ -69,6 +69,7 @@ fn every_clip_has_its_turn_each_epoch_and_small_buckets_join_others() {
             all.iter().map(Batch::bucket).collect::<BTreeSet<_>>().iter().eq(used),
             "{sizes:?}"
         );
+        assert_eq!(Infeed::train(&dataset, "train", plain(8)).unwrap().buckets(), used);
         let mut turns = vec![0_usize; total];
         for (step, batch) in all.iter().enumerate() {
             let [frames, labels] = BUCKETS[batch.bucket()];
