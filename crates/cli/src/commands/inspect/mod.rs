@@ -20,6 +20,10 @@ use crate::cache_args::CacheChoice;
 const DEFAULT_SPLIT: &str = "train";
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  tpuft inspect --task boolq
+  tpuft inspect --task boolq --batches 0..10 --batch-size 64 --host 0/4
+  tpuft inspect --task boolq --cache-dir gs://my-bucket/caches --verify")]
 pub(crate) struct Inspect {
     #[command(flatten)]
     choice: CacheChoice,
