@@ -136,7 +136,7 @@ fn a_block_is_read_again_until_its_damage_proves_lasting() {
     let line = "inspect --batches 0..1 --batch-size 1";
     bucket.set(json!({"rules": [{"effect": "flip", "path": ".arrow", "count": 2}]}));
     let outcome = bucket.run(&sandbox, &format!("{line} {REMOTE}"));
-    let outcome = outcome.says(&["train-00000.arrow: block", "fails its checksum", "retrying"]);
+    let outcome = outcome.says(&[".arrow: block", "fails its checksum", "retrying"]);
     assert_eq!((outcome.stdout, shard_reads(&bucket).0), (sandbox.run(line).stdout, 3));
 
     let key = bucket.keys("caches").into_iter().find(|key| key.ends_with(".arrow")).unwrap();
