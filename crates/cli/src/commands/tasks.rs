@@ -9,6 +9,10 @@ use super::Context;
 use crate::source_args::SourceArgs;
 
 #[derive(Args)]
+#[command(after_help = "Examples:
+  tpuft tasks
+  tpuft tasks boolq > mine.toml
+  tpuft tasks text2text --data qa.tsv --preview")]
 pub(crate) struct Tasks {
     /// A built-in task to print; with --preview, also a task file
     task: Option<String>,

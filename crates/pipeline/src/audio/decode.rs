@@ -23,6 +23,9 @@ pub(super) const RATES: RangeInclusive<u32> = 1_000..=768_000;
 /// A program that writes WAV to a pipe cannot know the length, and claims about 2 GiB.
 const PLACEHOLDER_SAMPLES: u64 = 1 << 26;
 
+/// Encoders disagree on whether an MP3's length counts the frame that states it.
+const MP3_FRAME_SAMPLES: u64 = 1152;
+
 /// Full scale is 1, but some floating-point files keep the range of 16-bit or 24-bit integers.
 const LOUDEST: f32 = 1e7;
 
@@ -59,6 +62,7 @@ fn container(file: &[u8]) -> Result<Container> {
             return Ok(Container::Mp3);
         }
         () if at(0, b"\x1a\x45\xdf\xa3") => ("WebM, which tpuft does not read", CONVERT),
+        () if at(0, b"RF64") => ("RF64, which tpuft does not read", CONVERT),
         () if at(0, b"NIST_1A") => ("NIST SPHERE, which tpuft does not read", CONVERT),
         () if at(0, b"version https://git-lfs") => {
             ("a Git LFS pointer, not the audio", "run `git lfs pull` in its repository")
@@ -110,6 +114,7 @@ fn read(file: Bytes, container: Container, seconds: f64, out: &mut Vec<f32>) -> 
     // If it can seek in an MP3 that states no length, `symphonia` guesses one and cuts there.
     let source: Box<dyn MediaSource> = match container {
         Container::Mp3 => Box::new(ReadOnlySource::new(Cursor::new(file))),
+        Container::Wav => Box::new(Cursor::new(without_wrong_total(file))),
         _ => Box::new(Cursor::new(file)),
     };
     let stream = MediaSourceStream::new(source, Default::default());
@@ -154,12 +159,21 @@ fn read(file: Bytes, container: Container, seconds: f64, out: &mut Vec<f32>) -> 
         }
         samples += block.frames();
     }
+    let slack = if container == Container::Mp3 { MP3_FRAME_SAMPLES } else { 0 };
     match promised {
-        Some(promised) if (samples as u64) < promised => Err(Error::new(format!(
+        Some(promised) if samples as u64 + slack < promised => Err(Error::new(format!(
             "the audio is cut short or damaged: {samples} of its {promised} samples can be read"
         ))
         .with_hint(AGAIN)),
         _ => Ok(Sound { rate, samples }),
+    }
+}
+
+/// Many programs get a WAV's total length wrong. That of its samples is the one that matters.
+fn without_wrong_total(wav: Bytes) -> Bytes {
+    match wav[4..8] == (wav.len() as u32).wrapping_sub(8).to_le_bytes() {
+        true => wav,
+        false => [&wav[..4], &u32::MAX.to_le_bytes(), &wav[8..]].concat().into(),
     }
 }
 

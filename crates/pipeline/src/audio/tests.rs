@@ -89,9 +89,9 @@ fn a_long_clip_is_refused_with_its_length() {
 }
 
 #[test]
-fn a_wav_that_was_written_to_a_pipe_has_no_length_to_fall_short_of() {
+fn a_wav_from_a_pipe_or_with_a_wrong_total_is_read_whole() {
     let whole = wav(16_000, 1, &tone(16_000, 0.1));
-    for (riff, data) in [(u32::MAX, u32::MAX), (0x7fff_f024, 0x7fff_f000)] {
+    for (riff, data) in [(u32::MAX, u32::MAX), (0x7fff_f024, 0x7fff_f000), (3200, 3200)] {
         let mut file = whole.clone();
         file[4..8].copy_from_slice(&riff.to_le_bytes());
         file[40..44].copy_from_slice(&data.to_le_bytes());

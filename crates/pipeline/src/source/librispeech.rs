@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub(super) const FIELDS: [&str; 2] = ["path", "transcript"];
 
 pub(super) fn is_transcripts(name: &str) -> bool {
-    name.ends_with(".trans.txt")
+    name.to_lowercase().ends_with(".trans.txt")
 }
 
 /// The folder on a path that names a subset, such as `dev-clean`, and its split.
@@ -87,9 +87,8 @@ pub(super) fn read(
     for (number, raw) in lines(&run.bytes, run.start.lines).filter(|l| !l.1.trim_ascii().is_empty())
     {
         record.clear(wanted);
-        let result = utf8(raw).map(|line| {
-            let (clip, transcript) =
-                line.trim_start().split_once([' ', '\t']).unwrap_or((line, ""));
+        let result = utf8(raw.trim_ascii()).map(|line| {
+            let (clip, transcript) = line.split_once([' ', '\t']).unwrap_or((line, ""));
             filled(slots, 0)
                 .for_each(|slot| record.push_display(slot, format_args!("{clip}.flac")));
             filled(slots, 1).for_each(|slot| record.push_text(slot, transcript));

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::find::{Files, join, parent, shard_of};
-use super::{Blob, listed};
+use super::{Blob, listed, spread};
 use crate::progress::Sink;
 use crate::store::Location;
 use crate::{Error, Result};
@@ -149,6 +150,18 @@ fn shard(folder: &str, name: &str, metadata: &str) -> Result<Blob> {
     Blob::stored(location)
 }
 
+/// The shards of these names, each with the number of records that it must have.
+fn shards(folder: &str, names: Vec<(String, Option<u64>)>, metadata: &str) -> Result<Vec<Blob>> {
+    let open = |(name, records): (String, _)| {
+        let mut blob = shard(folder, &name, metadata)?;
+        blob.records = records;
+        Ok(blob)
+    };
+    let blobs: Vec<_> =
+        spread(folder.contains("://"), || names.into_par_iter().map(open).collect());
+    blobs.into_iter().collect()
+}
+
 fn tfds(folder: &str, info: &Tfds, sink: &dyn Sink) -> Result<Vec<Files>> {
     // Test sets seldom have answers.
     let (tests, kept): (Vec<_>, Vec<_>) =
@@ -157,13 +170,8 @@ fn tfds(folder: &str, info: &Tfds, sink: &dyn Sink) -> Result<Vec<Files>> {
     let left = if tests.is_empty() { left } else { format!(", leaving out {left}") };
     sink.note(&format!("{folder}: the TFDS data set `{}`{left}", info.name));
     let files = |split: &TfdsSplit| {
-        let blobs = info.shards(split).map(|(name, records)| {
-            let mut blob = shard(folder, &name, TFDS_INFO)?;
-            blob.records = records;
-            Ok(blob)
-        });
         let name = super::find::split_name(split.name.trim_end_matches("_matched"));
-        Ok(Files::new(name, blobs.collect::<Result<_>>()?))
+        Ok(Files::new(name, shards(folder, info.shards(split).collect(), TFDS_INFO)?))
     };
     kept.into_iter().map(files).collect()
 }
@@ -189,9 +197,10 @@ fn seqio(folder: &str, names: &[&str], sink: &dyn Sink) -> Result<Vec<Files>> {
         // The names come from the count, so that a missing shard is named.
         let found = names.iter().filter_map(|name| shard_of(name)).find(|(p, ..)| *p == prefix);
         let suffix = found.map_or("", |(.., suffix)| suffix);
-        let name = |index| format!("{prefix}-{index:05}-of-{total:05}{suffix}");
-        let blobs = (0..total).map(|index| shard(folder, &name(index), &metadata));
-        let files = Files::new(split, blobs.collect::<Result<_>>()?);
+        let name = |index| (format!("{prefix}-{index:05}-of-{total:05}{suffix}"), None);
+        // One more than the folder has files is enough to reach a missing one.
+        let expected = (0..total).take(names.len() + 1).map(name).collect();
+        let files = Files::new(split, shards(folder, expected, &metadata)?);
         let stats = read::<Stats>(&join(folder, &format!("stats.{split}.json")))?;
         Ok(Files { seqio: true, records: stats.and_then(|stats| stats.examples), ..files })
     };

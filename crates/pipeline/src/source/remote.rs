@@ -12,15 +12,13 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::blob::changed;
-use crate::store::{Location, Object};
+use crate::store::{AT_ONCE, Location, Object};
 use crate::{Error, Result};
 
 pub(super) const WINDOW_BYTES: u64 = 8 << 20;
 
 /// What the windows of all files may take together.
 const KEPT_BYTES: u64 = 128 << 20;
-
-const REQUESTS_AT_ONCE: usize = 16;
 
 /// How often a window is fetched in the hope that two copies agree.
 const READS: usize = 6;
@@ -45,7 +43,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// requests, however few cores there are.
 pub(crate) fn spread<T: Send>(remote: bool, work: impl FnOnce() -> T + Send) -> T {
     static POOL: LazyLock<Option<ThreadPool>> =
-        LazyLock::new(|| ThreadPoolBuilder::new().num_threads(REQUESTS_AT_ONCE).build().ok());
+        LazyLock::new(|| ThreadPoolBuilder::new().num_threads(AT_ONCE).build().ok());
     match remote.then(|| POOL.as_ref()).flatten() {
         Some(pool) => pool.install(work),
         None => work(),
@@ -150,7 +148,7 @@ impl Remote {
             crc32c::crc32c_combine(whole, checksum.unwrap_or(0), (end - start) as usize)
         };
         let ours = self.checksums().into_iter().enumerate().fold(0, add);
-        Ok(None::<u32>.is_none_or(|theirs| theirs == ours))
+        Ok(self.object()?.crc32c().is_none_or(|theirs| theirs == ours))
     }
 
     /// After a first reading of the whole file, says whether any of it was damaged on the way. If

@@ -171,7 +171,7 @@ fn checksum(object: &Object) -> Result<(u64, u32)> {
     let add = |sum, start: u64| {
         Ok(crc32c::crc32c_append(sum, &object.read(start..size.min(start + step as u64))?))
     };
-    Ok((size, None::<u32>.map_or_else(|| (0..size).step_by(step).try_fold(0, add), Ok)?))
+    Ok((size, object.crc32c().map_or_else(|| (0..size).step_by(step).try_fold(0, add), Ok)?))
 }
 
 impl Census {
