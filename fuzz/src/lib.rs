@@ -50,7 +50,8 @@ fn check(item: Item<'_>, task: &Task) {
     match item {
         Item::Bad(bad) => assert!(bad.error.hint().is_some() && !bad.place.is_empty()),
         Item::Example(example) => {
-            assert_eq!(example.inputs.is_some(), task.has_inputs());
+            assert_eq!(example.clip.is_some(), task.is_speech());
+            assert_eq!(example.inputs.is_some(), task.has_inputs() && !task.is_speech());
             if let Some(Content::Text { text, shorten: Some(range) }) = example.inputs {
                 assert!(text.get(range).is_some());
             }
