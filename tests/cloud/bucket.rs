@@ -182,6 +182,14 @@ impl Bucket {
         ask("GET", &format!("{}/{key}", self.name), "", b"")
     }
 
+    /// Copies what lies below `folder` to the same names in the sandbox.
+    pub(crate) fn download(&self, folder: &str, sandbox: &Sandbox) {
+        let _ = fs::remove_dir_all(sandbox.path(folder));
+        for key in self.keys(&format!("{folder}/")) {
+            sandbox.write(&key, self.get(&key).unwrap());
+        }
+    }
+
     /// The keys that start with `prefix`, in order.
     pub(crate) fn keys(&self, prefix: &str) -> Vec<String> {
         self.listed(&format!("list-type=2&max-keys=100000&prefix={prefix}"))

@@ -176,6 +176,11 @@ fn flipped_bits_are_noticed_and_read_again() {
         rule(&bucket, json!({"effect": "flip"}));
         fails(object.read(), &["failed their checksum"]);
 
+        rule(&bucket, json!({"effect": "flip", "skip": 1, "count": 1}));
+        let copy = object.open().unwrap().into_local().unwrap();
+        rule(&bucket, json!({"effect": "flip"}));
+        assert_eq!(copy.read(0..1000).unwrap(), bytes);
+
         let block = || {
             let is_right =
                 |got| (got == bytes[10..90]).then_some(()).ok_or(Error::new("bad block"));

@@ -2,5 +2,8 @@
 
 mod bucket;
 mod client;
+mod credentials;
+mod killing;
+mod running;
 
 pub(crate) use bucket::Bucket;

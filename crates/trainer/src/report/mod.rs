@@ -47,18 +47,7 @@ struct Line {
 impl Report {
     /// Opens the logs of a run that resumes from the checkpoint of step `resumed`, or starts afresh.
     /// Lines of later steps are dropped, since those steps will be taken again.
-    pub(crate) fn open(run: &Location, resumed: Option<u64>) -> Result<Self> {
-        Self::open_with(
-            run,
-            resumed,
-            Box::new(|| Ok(())),
-            Arc::new(tpuft_pipeline::progress::Silent),
-        )
-    }
-
-    /// Opens the logs of a run that resumes from the checkpoint of step `resumed`, or starts afresh.
-    /// Lines of later steps are dropped, since those steps will be taken again.
-    pub(crate) fn open_with(
+    pub(crate) fn open(
         run: &Location,
         resumed: Option<u64>,
         permit: Permit,
@@ -139,6 +128,7 @@ mod tests {
     use std::process::Command;
 
     use serde_json::json;
+    use tpuft_pipeline::progress::Silent;
 
     use super::*;
 
@@ -146,7 +136,8 @@ mod tests {
     fn interrupted_run() -> tempfile::TempDir {
         let folder = tempfile::tempdir().unwrap();
         let run = Location::from(folder.path());
-        let mut report = Report::open(&run, None).unwrap();
+        let open = |step| Report::open(&run, step, Box::new(|| Ok(())), Arc::new(Silent)).unwrap();
+        let mut report = open(None);
         for step in 1..=5 {
             report.log(step, None, &[("loss", 8.0 / step as f64)]).unwrap();
             if step % 2 == 0 {
@@ -154,7 +145,7 @@ mod tests {
             }
         }
         report.logs.append([br#"{"step":6,"lo"#, b""]).unwrap();
-        let mut report = Report::open(&run, Some(2)).unwrap();
+        let mut report = open(Some(2));
         report.log(2, Some("validation"), &[("recall/True", 0.25)]).unwrap();
         report.log(3, None, &[("loss", 0.0)]).unwrap();
         report.log(4, None, &[("loss", f64::NAN)]).unwrap();

@@ -28,11 +28,6 @@ pub(super) fn check_unused(run: &Location, sink: &dyn Sink) -> Result<()> {
     Ok(())
 }
 
-/// Keeps other jobs out for as long as the result is held.
-pub(super) fn lock(run: &Location) -> Result<Lock> {
-    Lock::take(run, Arc::new(tpuft_pipeline::progress::Silent))
-}
-
 /// This job's right to write to its run folder. The first host holds the lock for all.
 pub(super) struct Claim {
     run: Location,
@@ -67,7 +62,7 @@ impl Claim {
     pub(super) fn report(&self) -> Result<Report> {
         let lock = self.lock.clone().expect("the first host has the lock");
         let permit = Box::new(move || lock.confirm());
-        Report::open_with(&self.run, self.resumed, permit, self.sink.clone())
+        Report::open(&self.run, self.resumed, permit, self.sink.clone())
     }
 
     /// Every host must make this call.

@@ -185,9 +185,11 @@ fn endpoint(name: &str) -> Result<Option<String>> {
 
 /// Google's metadata server, on a machine that has one.
 pub(super) fn metadata_host() -> Option<String> {
-    let is_real = variable("STORAGE_EMULATOR_HOST").is_none();
-    variable("GCE_METADATA_HOST")
-        .or_else(|| (is_real && is_made_by("Google")).then(|| "metadata.google.internal".into()))
+    let is_ruled_out = variable("STORAGE_EMULATOR_HOST").is_some()
+        || variable("NO_GCE_CHECK").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    variable("GCE_METADATA_HOST").or_else(|| {
+        (!is_ruled_out && is_made_by("Google")).then(|| "metadata.google.internal".into())
+    })
 }
 
 fn is_made_by(cloud: &str) -> bool {
