@@ -1,12 +1,14 @@
 //! The flags of a training run, which `train` and `compile` share.
 
 use std::fmt::Debug;
+use std::path::PathBuf;
 use std::str::FromStr;
 
+use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tpuft_pipeline::Result;
-use tpuft_pipeline::infeed::SpecAugment;
+use tpuft_pipeline::infeed::{LocalCopy, SpecAugment};
 use tpuft_pipeline::store::Location;
 use tpuft_trainer::{Mesh, Optimizer, Precision, Remat, Schedule, train};
 
@@ -64,6 +66,25 @@ pub(crate) struct RunArgs {
 
     #[command(flatten)]
     records: RecordArgs,
+
+    #[command(flatten)]
+    streaming: StreamingArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "A cache in a bucket")]
+struct StreamingArgs {
+    /// Reads in flight at once [default: 64]
+    #[arg(long, value_name = "N")]
+    read_requests: Option<usize>,
+
+    /// Keep the blocks that are read in this local folder, and map them in later epochs
+    #[arg(long, value_name = "DIR")]
+    local_copy: Option<PathBuf>,
+
+    /// The most that the local copy may hold
+    #[arg(long, value_name = "SIZE", default_value = "20GiB", requires = "local_copy")]
+    local_copy_size: ByteSize,
 }
 
 #[derive(Args)]
@@ -174,7 +195,7 @@ struct RecordArgs {
 
 impl RunArgs {
     pub(crate) fn options(&self) -> Result<train::Options> {
-        let Self { layout, optimization, records, .. } = self;
+        let Self { layout, optimization, records, streaming, .. } = self;
         let mut options = train::Options::default();
         options.step.batch_size = layout.batch_size;
         options.step.mesh = layout.mesh()?;
@@ -205,6 +226,9 @@ impl RunArgs {
         options.sample_prompts = records.sample_prompt.clone();
         options.sample_tokens = records.sample_tokens;
         options.spec_augment = optimization.spec_augment;
+        options.read_requests = streaming.read_requests;
+        let limit = streaming.local_copy_size.as_u64();
+        options.local_copy = streaming.local_copy.clone().map(|dir| LocalCopy::new(dir, limit));
         options.validate().map(|()| options)
     }
 }

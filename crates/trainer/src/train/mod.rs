@@ -140,6 +140,7 @@ pub fn train(
     let feeder = Feeder { devices: &devices, steps, plan: &plan };
     let infeed = feeder.infeed(dataset, &options, done)?;
     let threads = options.feed(step.batch_size, plan.seed).threads;
+    let buckets = infeed.buckets();
     let (watch, infeed) = Watch::new(dataset, steps, infeed, threads);
     let evaluators = &evaluators(dataset, &devices, &pretrained, step, plan.eval_every > 0)?;
     let samples = Samples::new(&devices, &pretrained, step, &options)?;
@@ -167,7 +168,7 @@ pub fn train(
     };
 
     let run = || {
-        let stepper = Stepper::new(&devices, steps, &pretrained, saved.as_ref())?;
+        let stepper = Stepper::new(&devices, steps, &buckets, &pretrained, saved.as_ref())?;
         let writer = claim.writer(plan.keep, runtime, report.as_ref())?;
         let setting = run::Setting {
             devices: &devices,

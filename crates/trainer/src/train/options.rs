@@ -1,7 +1,7 @@
 //! What a user can ask of a run, and the defaults for the rest.
 
 use globset::Glob;
-use tpuft_pipeline::infeed::{self, Dataset, SpecAugment};
+use tpuft_pipeline::infeed::{self, Dataset, LocalCopy, SpecAugment};
 use tpuft_pipeline::store::Location;
 use tpuft_pipeline::{Error, Result};
 
@@ -89,6 +89,10 @@ pub struct Options {
     pub spec_augment: Option<SpecAugment>,
     /// The infeed's threads.
     pub threads: Option<usize>,
+    /// How many reads from a bucket are in flight at once.
+    pub read_requests: Option<usize>,
+    /// Where blocks from a bucket are kept for later epochs.
+    pub local_copy: Option<LocalCopy>,
     /// Cache folders in which a resumed run may look for the build that it started on. Without them,
     /// a cache that has been rebuilt is refused.
     pub pinned_in: Vec<Location>,
@@ -253,6 +257,8 @@ impl Options {
     pub(crate) fn feed(&self, batch_size: usize, seed: u64) -> infeed::Options {
         let mut feed = infeed::Options::new(batch_size);
         feed.seed = seed;
+        feed.requests = self.read_requests.unwrap_or(feed.requests);
+        feed.local_copy.clone_from(&self.local_copy);
         feed.augment = self.spec_augment.unwrap_or(feed.augment);
         feed.threads = self.threads.map_or(feed.threads, |threads| threads.min(MOST_THREADS));
         feed

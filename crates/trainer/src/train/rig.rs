@@ -38,8 +38,11 @@ impl Rig<'_> {
         let steps = &options.step.resolve_buckets(model, dataset, devices.layout)?;
         let plan = &options.plan(&steps[0], dataset.rows_per_epoch("train")?);
         let run = || {
-            let stepper = Stepper::new(devices, steps, &pretrained, None)?;
             let feeder = Feeder { devices, steps, plan };
+            // With no threads it reads nothing, so the infeeds that are timed start cold.
+            let idle = Options { threads: Some(0), local_copy: None, ..options.clone() };
+            let buckets = feeder.infeed(dataset, &idle, 0)?.buckets();
+            let stepper = Stepper::new(devices, steps, &buckets, &pretrained, None)?;
             work(&mut Rig { dataset, options, feeder, stepper })
         };
         run().map_err(|error| advice::for_step(error, &steps[0]))

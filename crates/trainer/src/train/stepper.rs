@@ -1,6 +1,6 @@
 //! Hands steps to the device ahead of time, and reads each one's outcome a little later.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crossbeam_channel::Receiver;
@@ -32,8 +32,8 @@ pub(super) struct Finished {
 }
 
 pub(super) struct Stepper {
-    /// One for each bucket.
-    programs: Vec<Arc<Compiled>>,
+    /// By bucket.
+    programs: BTreeMap<usize, Arc<Compiled>>,
     /// The parameters and slots, as they will be after the last step that was dispatched.
     state: Vec<DeviceArray>,
     in_flight: VecDeque<InFlight>,
@@ -44,18 +44,21 @@ pub(super) struct Stepper {
 }
 
 impl Stepper {
-    /// Compiles `steps`, one for each bucket, while the weights and slots go to the devices.
+    /// Compiles the `steps` of these `buckets`, while the weights and slots go to the devices.
     pub(super) fn new(
         devices: &Devices,
         steps: &[Step],
+        buckets: &[usize],
         pretrained: &Pretrained,
         saved: Option<&Checkpoint>,
     ) -> Result<Self> {
-        let compile =
-            |step: &Step| info_span!("compile").in_scope(|| devices.compile(step.trace()));
+        let compile = |&bucket: &usize| {
+            let _span = info_span!("compile", bucket).entered();
+            Ok((bucket, devices.compile(steps[bucket].trace())?))
+        };
         let (programs, state) = std::thread::scope(|scope| {
             let state = scope.spawn(|| load_state(devices, &steps[0], pretrained, saved));
-            let programs = steps.iter().map(compile).collect::<Result<_>>();
+            let programs = buckets.iter().map(compile).collect::<Result<_>>();
             (programs, state.join().expect("loading does not panic"))
         });
         Ok(Self {
@@ -105,7 +108,7 @@ impl Stepper {
         let _span = info_span!("dispatch", step = number).entered();
         let state = std::mem::take(&mut self.state).into_iter().map(Arg::Donate);
         let arguments = state.chain(inputs.arrays.iter().map(Arg::Keep));
-        self.state = self.programs[inputs.bucket].run(arguments)?;
+        self.state = self.programs[&inputs.bucket].run(arguments)?;
         let outcome = self.state.pop().expect("the outcome is the last result");
         self.in_flight.push_back(InFlight { number, outcome, inputs });
         Ok(())
