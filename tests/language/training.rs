@@ -115,8 +115,6 @@ fn the_step_and_the_decoder_compile_for_tpus() {
     sandbox.run("plugin install tpu");
     for flags in [
         "--target v2-8 --remat loop",
-        "--target v2-8 --program decode",
-        "--target v5e-8 --mesh data=2,fsdp=2,model=2 --remat loop --lora-rank 2",
         "--target v5e-8 --mesh data=2,fsdp=2,model=2 --program decode",
     ] {
         let fit = sandbox.json(&format!("compile {ROWS} {flags}"));

@@ -101,14 +101,15 @@ fn adapters_have_the_loss_and_gradients_of_peft() {
 #[test]
 fn an_example_does_not_feel_the_one_that_shares_its_row() {
     for mut tiny in [VERSIONS[0], GPT2].map(Tiny::load) {
-        let second = |tiny: &Tiny, rows: Rows| {
-            let logits = tiny.real_logits(rows, &tiny.differentiate(rows).0);
-            logits[logits.len() - tiny.examples[1][1].len() * tiny.model.vocab_size()..].to_vec()
-        };
-        let (alone, before) = (second(&tiny, &[&[1], &[]]), second(&tiny, &[&[0, 1], &[]]));
-        tiny.examples[0].iter_mut().for_each(|ids| ids.fill(7));
-        assert_eq!(second(&tiny, &[&[0, 1], &[]]), before);
-        assert_close("logits", &before, &alone, 1e-5);
+        // The third example becomes a changed copy of the first.
+        tiny.examples[2] = tiny.examples[0].clone().map(|ids| vec![7; ids.len()]);
+        let rows: Rows = &[&[0, 1], &[2, 1], &[1]];
+        let logits = tiny.real_logits(rows, &tiny.differentiate(rows).0);
+        let [first, second] = [0, 1].map(|i| tiny.examples[i][1].len() * tiny.model.vocab_size());
+        let (before, rest) = logits[first..].split_at(second);
+        let (after, alone) = rest[first..].split_at(second);
+        assert_eq!(before, after);
+        assert_close("logits", before, alone, 1e-5);
     }
 }
 

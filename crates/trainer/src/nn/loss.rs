@@ -22,14 +22,48 @@ pub(crate) fn cross_entropy<'g>(
     weights: Tensor<'g>,
     z_loss: f64,
 ) -> Loss<'g> {
-    let largest = logits.max(2).stop_gradient();
-    let log_normaliser = (logits - largest.unsqueeze(2)).exp().sum(&[2]).log() + largest;
-    // A masked sum fuses with the lines above and splits over the vocabulary; a gather would not.
-    let is_target = logits.graph().iota(&logits.dims(), 2).equal(targets.unsqueeze(2));
-    let target_logit = is_target.select(logits, 0).sum(&[2]);
-    let weights = weights.cast(DType::F32);
+    // A masked sum splits over the vocabulary; a gather would not.
+    let target_logits = is_target(logits, targets).select(logits, 0).sum(&[2]);
+    summed(logits, target_logits, weights, z_loss)
+}
+
+/// The same for the logits of `x`, which is `[tokens, width]`, against a `[vocabulary, width]`
+/// table that is not split by vocabulary.
+///
+/// Each target's logit is computed again from its line of the table. The logits then have one
+/// reader less, and so can be overwritten, which matters where they are the largest activation.
+pub(crate) fn cross_entropy_by_table<'g>(
+    x: Tensor<'g>,
+    table: Tensor<'g>,
+    targets: Tensor<'g>,
+    weights: Tensor<'g>,
+    z_loss: f64,
+) -> Loss<'g> {
+    let logits = x.einsum_as(DType::F32, "td,vd->tv", table.cast(x.dtype()));
+    let lines = table.gather(targets).cast(x.dtype());
+    let values = (x.cast(DType::F32) * lines.cast(DType::F32)).sum(&[1]);
+    let target_logits = x.graph().custom_gradient(values, &[logits], |gradient| {
+        vec![is_target(logits, targets).select(gradient.unsqueeze(1), 0)]
+    });
+    summed(logits, target_logits, weights, z_loss)
+}
+
+fn is_target<'g>(logits: Tensor<'g>, targets: Tensor<'g>) -> Tensor<'g> {
+    let last = targets.rank();
+    logits.graph().iota(&logits.dims(), last).equal(targets.unsqueeze(last))
+}
+
+fn summed<'g>(
+    logits: Tensor<'g>,
+    target_logits: Tensor<'g>,
+    weights: Tensor<'g>,
+    z_loss: f64,
+) -> Loss<'g> {
+    let (last, weights) = (weights.rank(), weights.cast(DType::F32));
+    let largest = logits.max(last).stop_gradient();
+    let log_normaliser = (logits - largest.unsqueeze(last)).exp().sum(&[last]).log() + largest;
     Loss {
-        sum: ((log_normaliser - target_logit) * weights).sum_all(),
+        sum: ((log_normaliser - target_logits) * weights).sum_all(),
         penalty: (log_normaliser.square() * weights).sum_all() * z_loss,
         weight: weights.sum_all(),
     }

@@ -12,7 +12,7 @@ pub(crate) use init::Init;
 pub(crate) use layers::{
     ADAPTERS, Activation, Orientation, dense, embed, layer_norm, linear, rms_norm,
 };
-pub(crate) use loss::{Loss, cross_entropy};
+pub(crate) use loss::{Loss, cross_entropy, cross_entropy_by_table};
 pub(crate) use random::{Keys, row_keys};
 pub(crate) use scope::{Dropout, Mode, Parameter, Scope};
 pub use scope::{Precision, Remat};

@@ -12,7 +12,7 @@ use crate::graph::Tensor;
 use crate::mesh::{Axis, Sharding};
 use crate::nn::{
     Attended, Cached, Init, KeysAndValues, Loss, Orientation, Parameter, Remat, Scope, attend,
-    causal, cross_entropy, dense, embed, layer_norm, same_segment,
+    causal, cross_entropy_by_table, dense, embed, layer_norm, same_segment,
 };
 use crate::optim::Optimizer;
 
@@ -86,9 +86,7 @@ impl Model for Gpt2 {
         let x = self.embed(&body, batch[INPUTS], batch[POSITIONS]);
         let x =
             body.at("h").layers(self.layers, x, |block, x| self.block(block, x, mask, |own| own));
-        // The vocabulary cannot be split, so the devices along `model` share out the positions.
-        let x = x.shard(Sharding::new(&[&[Axis::Data, Axis::Fsdp], &[Axis::Model]]));
-        Box::new(Read { logits: self.head(scope, x), batch: batch.clone() })
+        Box::new(Read { head: self.head(scope, x), batch: batch.clone() })
     }
 }
 
@@ -106,8 +104,11 @@ impl Gpt2 {
         remember: impl FnOnce(KeysAndValues<'g>) -> M,
     ) -> Tensor<'g> {
         let norm = |name, x| layer_norm(&scope.at(name), x, self.epsilon);
-        let linear = |name, x| dense(&scope.at(name), Orientation::InOut, x);
         let (attention, [rows, length, width]) = (scope.at("attn"), x.sizes());
+        let linear = |name, x| {
+            let y = dense(&scope.at(name), Orientation::InOut, by_token(x));
+            y.reshape(&[rows, length, y.dim(1)])
+        };
 
         let joined = linear("attn.c_attn", norm("ln_1", x));
         let [queries, keys, values] = [0, 1, 2].map(|part| {
@@ -124,27 +125,49 @@ impl Gpt2 {
         })
     }
 
-    /// From the last block's output to `f32` logits.
-    fn head<'g>(&self, root: &Scope<'g>, x: Tensor<'g>) -> Tensor<'g> {
-        let x = layer_norm(&root.at("transformer.ln_f"), x, self.epsilon);
-        let table = root.at(if self.tied { "transformer.wte" } else { "lm_head" }).weight();
-        x.einsum_as(DType::F32, "bld,vd->blv", table.cast(x.dtype()))
+    /// `x` is the last block's output.
+    fn head<'g>(&self, root: &Scope<'g>, x: Tensor<'g>) -> Head<'g> {
+        Head {
+            x: layer_norm(&root.at("transformer.ln_f"), x, self.epsilon),
+            table: root.at(if self.tied { "transformer.wte" } else { "lm_head" }).weight(),
+        }
+    }
+}
+
+/// Merges the axes of rows and positions. The CPU plugin transposes an operand of a weight's
+/// gradient unless both are matrices.
+fn by_token(x: Tensor) -> Tensor {
+    x.reshape(&[&[x.dim(0) * x.dim(1)], &x.dims()[2..]].concat())
+}
+
+/// The two factors of the logits.
+struct Head<'g> {
+    x: Tensor<'g>,
+    table: Tensor<'g>,
+}
+
+impl<'g> Head<'g> {
+    fn logits(&self) -> Tensor<'g> {
+        self.x.einsum_as(DType::F32, "bld,vd->blv", self.table.cast(self.x.dtype()))
     }
 }
 
 struct Read<'g> {
-    logits: Tensor<'g>,
+    head: Head<'g>,
     batch: Features<'g>,
 }
 
 impl<'g> Pass<'g> for Read<'g> {
     #[cfg(test)]
     fn logits(&self) -> Tensor<'g> {
-        self.logits
+        self.head.logits()
     }
 
+    /// The vocabulary cannot be split, so the devices along `model` share out the tokens too.
     fn loss(&self, z_loss: f64) -> Loss<'g> {
-        cross_entropy(self.logits, self.batch[TARGETS], self.batch[LOSS_WEIGHTS], z_loss)
+        let [x, targets, weights] = [self.head.x, self.batch[TARGETS], self.batch[LOSS_WEIGHTS]]
+            .map(|x| by_token(x).shard(Sharding::new(&[&Axis::ALL])));
+        cross_entropy_by_table(x, self.head.table, targets, weights, z_loss)
     }
 
     fn greedy(&self, _: Decoding) -> Tensor<'g> {
@@ -218,6 +241,6 @@ impl TextModel for Gpt2 {
             let remember = |own| Cached::write(cache, start + index, own);
             x = self.block(&body.at("h").at(layer), x, mask, remember);
         }
-        self.head(scope, x).squeeze(1)
+        self.head(scope, x).logits().squeeze(1)
     }
 }
