@@ -93,11 +93,12 @@ impl Evaluator {
         let mut compiled = vec![None; self.buckets.len()];
         let split = self.cache.split(&self.split)?;
         let label = format!("{} {}", self.cache.name(), self.split);
-        let bar = sink.bar(&label, Unit::Count, Some(split.examples()));
+        // Rows, since one example of a language model may fill any number of them.
+        let bar = sink.bar(&label, Unit::Count, Some(split.rows()));
         let mut tally = Tally::default();
         let mut record = |(batch, _, results): (Batch, Vec<DeviceArray>, Vec<DeviceArray>)| {
+            bar.advance(batch.examples().last().map_or(0, |last| last.row as u64 + 1));
             self.record(&batch, &results, &mut tally)
-                .map(|()| bar.advance(batch.examples().len() as u64))
         };
 
         // A batch is read back while the next one runs. Its features are held until then, since
