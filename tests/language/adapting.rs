@@ -62,7 +62,10 @@ fn adapters_of_gpt2_train_merge_resume_and_keep_to_their_base() {
 #[test]
 fn an_export_has_the_same_tensors_and_replaces_a_model_only_when_told() {
     let sandbox = Sandbox::new();
-    sandbox.run("export --model $FIXTURES/t5/tiny --out out");
+    sandbox.run("export --model $FIXTURES/t5/tiny --out t5").says(&["protobuf"]);
+    sandbox.write("t5/tokenizer.json", "converted");
+    sandbox.run("export --model t5 --out out");
+    assert_eq!(fs::read(sandbox.path("out/tokenizer.json")).unwrap(), b"converted");
     sandbox.write("out/README.md", "mine");
     let line = format!("export --model {TINY} --out out");
     sandbox.fails(&line, 2, &["config.json", "--overwrite"]);

@@ -7,13 +7,15 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tpuft_pipeline::progress::{Sink, Unit};
 use tpuft_pipeline::store::Location;
+use tpuft_pipeline::tokenize::Tokenizer;
 use tpuft_pipeline::{Error, Result};
 
 use crate::checkpoint::RUN_MARKER;
-use crate::models::{CONFIG, Pretrained};
+use crate::models::{CONFIG, Pretrained, ancestor};
 use crate::nn::Parameter;
 
 const WEIGHTS: &str = "model.safetensors";
+const FAST_TOKENIZER: &str = "tokenizer.json";
 
 /// What an earlier model may have left in a folder, and a loader would take for part of this one.
 const MODEL_FILES: [&str; 12] = [
@@ -24,7 +26,7 @@ const MODEL_FILES: [&str; 12] = [
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
-    "tokenizer.json",
+    FAST_TOKENIZER,
     "tokenizer.model",
     "spiece.model",
     "vocab.json",
@@ -53,9 +55,19 @@ pub fn export(model: &str, out: &Location, overwrite: bool, sink: Arc<dyn Sink>)
         return Err(Error::usage(format!("{out} holds weights that {model} is made from"))
             .with_hint("pass another --out"));
     }
+    let mut small_files = pretrained.tokenizer.export_files();
     if pretrained.model.text().is_none() {
         sink.warn("transformers has no class for this model, so only tpuft will load the folder");
+    } else if pretrained.tokenizer.file().0 != FAST_TOKENIZER {
+        match converted_tokenizer(model, &pretrained.tokenizer, sink.clone()) {
+            Ok(bytes) => small_files.push((FAST_TOKENIZER.into(), bytes)),
+            Err(error) => sink.note(&format!(
+                "{error}; so to load the tokenizer, transformers needs the Python packages \
+                 sentencepiece and protobuf"
+            )),
+        }
     }
+    small_files.push((CONFIG.into(), config(&pretrained)?));
 
     // An old model stays whole until the new weights are written, which is all or nothing. After
     // that the folder has no configuration, and so is no model, until it is complete.
@@ -72,12 +84,21 @@ pub fn export(model: &str, out: &Location, overwrite: bool, sink: Arc<dyn Sink>)
         out.join(name).delete()?;
     }
     let mut files = vec![WEIGHTS.to_owned()];
-    let config = (CONFIG.to_owned(), config(&pretrained)?);
-    for (name, bytes) in pretrained.tokenizer.export_files().into_iter().chain([config]) {
+    for (name, bytes) in small_files {
         out.join(&name).put(&bytes)?;
         files.push(name);
     }
     Ok(Export { location: out.to_string(), files, parameters: values })
+}
+
+/// The conversion of a SentencePiece `tokenizer` that came with the weights that `model` began as.
+/// A run does not keep it, but it is the only form that transformers reads by itself.
+fn converted_tokenizer(model: &str, tokenizer: &Tokenizer, sink: Arc<dyn Sink>) -> Result<Bytes> {
+    let files = ancestor(model, sink)?;
+    if Tokenizer::load(&files)?.digest() != tokenizer.digest() {
+        return Err(Error::new(format!("{} has another tokenizer now", files.name())));
+    }
+    files.get(FAST_TOKENIZER)?.read()
 }
 
 /// Which of [`MODEL_FILES`] are in `out`, if they may be replaced.

@@ -20,6 +20,7 @@ use tpuft_pipeline::{Error, Result};
 pub(crate) use self::pretrained::{Fresh, Pretrained, architecture, architecture_for, with_lora};
 pub(crate) use self::recipe::Recipe;
 pub(crate) use self::text::{Memory, Prompt, TextModel};
+pub(crate) use self::weights::ancestor;
 use crate::array::{DType, Shape};
 use crate::checkpoint::Tensors;
 use crate::graph::{ProgramBuilder, Tensor};

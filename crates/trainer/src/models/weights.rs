@@ -64,6 +64,15 @@ pub(super) fn find(
     Ok((files.clone(), checkpoint))
 }
 
+/// The model that the run `spec` started from, or `spec` itself if it is no run.
+pub(crate) fn ancestor(spec: &str, sink: Arc<dyn Sink>) -> Result<ModelFiles> {
+    let silent: Arc<dyn Sink> = Arc::new(Silent);
+    match find(&ModelFiles::locate(spec, sink.clone())?, &silent)? {
+        (_, Some(checkpoint)) => ModelFiles::locate(&checkpoint.state().model, sink),
+        (files, None) => Ok(files),
+    }
+}
+
 /// The name under which `--model` finds exactly these weights.
 pub(super) fn origin(files: &ModelFiles, checkpoint: Option<&Checkpoint>) -> String {
     checkpoint.map_or(files.name().into(), |checkpoint| checkpoint.location().to_string())
