@@ -98,6 +98,19 @@ fn reductions_and_products() {
     check(&[&[2, 3, 2, 2], &[2, 4, 2, 2]], |_, x| x[0].einsum("bqhd,bkhd->khbq", x[1]));
 }
 
+/// Too large for differences: the CPU's detour for a few rows and a large matrix.
+#[test]
+fn a_product_of_few_rows_equals_the_plain_one() {
+    let inputs = [&[2, 3, 512][..], &[512, 512]]
+        .map(|dims| HostArray::new(dims, values(dims.iter().product(), 0)));
+    let function = compile(&inputs, |_, x| {
+        let plain = x[0].reshape(&[6, 512]).einsum("bi,oi->bo", x[1]);
+        [x[0].einsum("bli,oi->blo", x[1]), plain].map(|y| y.cast(DType::F32)).to_vec()
+    });
+    let results = function(&inputs);
+    assert_close("product", &results[0].to_vec(), &results[1].to_vec(), 1e-6);
+}
+
 /// A dense one in two dimensions, over an odd size and an even one, and one with a filter per channel.
 const CONVOLUTIONS: [([&[usize]; 2], usize); 2] =
     [([&[2, 5, 4, 2], &[3, 2, 3, 3]], 2), ([&[2, 4, 3], &[3, 1, 5]], 1)];
