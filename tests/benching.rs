@@ -5,6 +5,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::recordings::tone;
 use crate::support::Sandbox;
 use crate::toy;
 
@@ -58,6 +59,38 @@ fn long_targets_on_a_true_or_false_task_are_named_as_the_cause() {
     let mended = sandbox.json(&format!("{sample} --inputs-length 512 --targets-length auto"));
     assert_eq!(mended["findings"][0]["cause"], "step");
     assert!(number(&mended["flops"]["step_flops"]) < number(&padded["flops"]["step_flops"]) / 2.0);
+}
+
+#[test]
+fn a_language_model_has_no_encoder_to_pad() {
+    let sandbox = Sandbox::new();
+    sandbox.write("text.txt", toy::lines(0..300));
+    let flags = "--task lm --data text.txt --model $FIXTURES/gpt2/tiny --targets-length 32";
+    let report = sandbox.json(&format!("{BRIEF} {flags} --step-time 1s --report bench.html"));
+    assert!(report["flops"]["encoder"].is_null() && number(&report["padding"]) < 0.05);
+    assert!(!page(&sandbox, "bench.html").contains("encoder"));
+
+    // A frozen matrix has no gradient of its own, which saves about a third of the work.
+    let adapted = sandbox.json(&format!("{BRIEF} {flags} --only infeed --lora-rank 1"));
+    let flops = |report: &Value| number(&report["flops"]["step_flops"]);
+    assert!((0.6..0.85).contains(&(flops(&adapted) / flops(&report))));
+}
+
+#[test]
+fn padded_frames_are_counted_bucket_by_bucket() {
+    let sandbox = Sandbox::new();
+    sandbox.write("short.wav", tone(6000));
+    sandbox.write("long.wav", tone(60_000));
+    let clips = "short.wav\t0.375\tseventy\nlong.wav\t3.75\tseventy\n".repeat(8);
+    sandbox.write("clips.tsv", format!("PATH\tDURATION\tTRANSCRIPT\n{clips}"));
+    let bench = |buckets: u32| {
+        let flags = "--task speech --data clips.tsv --batch-size 4 --threads 1 --step-time 9s";
+        sandbox.json(&format!("{BRIEF} {flags} --length-buckets {buckets}"))
+    };
+    let (one, two) = (bench(1), bench(2));
+    let finding = &one["findings"][0];
+    assert_eq!([&finding["cause"], &finding["flag"]], ["encoder-padding", "--length-buckets"]);
+    assert!(number(&one["padding"]) > 0.4 && number(&two["padding"]) < 0.25, "{one} {two}");
 }
 
 #[test]

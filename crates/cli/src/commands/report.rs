@@ -108,13 +108,13 @@ fn draw(run: &Location, step: u64, lines: &[Line]) -> Page {
     let mut tiles = Vec::new();
     for (name, splits) in curves.iter().filter(|(name, _)| has_tile(name)) {
         for (split, points) in splits {
-            let (step, value) = points[points.len() - 1];
+            let (step, last) = points[points.len() - 1];
+            let (value, note) = match &name[..] {
+                "infeed_wait" | "tokens_per_second" => (mean(points).1, "mean of the log".into()),
+                _ => (last, format!("at step {step}")),
+            };
             let label = format!("{split} {}", name.replace('_', " "));
-            tiles.push(Tile {
-                label,
-                value: scale(name).0(value),
-                note: format!("at step {step}"),
-            });
+            tiles.push(Tile { label, value: scale(name).0(value), note });
         }
     }
     page.tiles(&tiles);

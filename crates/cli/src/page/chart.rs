@@ -126,7 +126,7 @@ impl Svg {
 
     fn bars(&mut self, bars: &[Bar], is_logarithmic: bool) -> f64 {
         let longest = bars.iter().map(|bar| bar.label.chars().count()).max().unwrap_or(0);
-        let (left, mut height) = (10.0 + 7.5 * longest as f64, ROW * bars.len() as f64);
+        let (left, mut height) = (20.0 + 7.2 * longest as f64, ROW * bars.len() as f64);
         let scaled =
             |bar: &Bar| if is_logarithmic { bar.value.max(1e-9).log10() } else { bar.value };
         let least = bars.iter().map(scaled).fold(f64::MAX, f64::min);

@@ -124,8 +124,7 @@ fn without_devices(
         _ => (options.devices.or(wanted.mesh.map(|mesh| mesh.devices())).unwrap_or(1), 1),
     };
     let layout = Layout::new(devices, true, wanted.mesh, wanted.precision)?;
-    let mut model = models::architecture(model_name(dataset, options), sink)?;
-    model.adapt(dataset)?;
+    let model = models::architecture_for(model_name(dataset, options), dataset, sink)?;
     let model = models::with_lora(model, wanted.lora_rank)?;
     let steps = wanted.resolve_buckets(model.as_ref(), dataset, layout)?;
     let mut feed = options.run.feed(steps[0].batch_size, options.run.seed.unwrap_or(0));
@@ -238,13 +237,14 @@ fn conclude(mut report: Report, setup: Setup) -> Report {
         Some(together) if together.wait >= predicted => (together.wait, Source::Measured),
         _ => (predicted, Source::Estimated),
     };
+    let (headroom, stages) = (Some(step.seconds / period), infeed.stages);
     let found =
-        diagnosis::diagnose(&Evidence { wait, stages: infeed.stages, setup, padding, utilisation });
+        diagnosis::diagnose(&Evidence { wait, headroom, stages, setup, padding, utilisation });
     Report {
         infeed_wait: Some(wait),
         infeed_wait_source: Some(source),
         verdict: Some(found.verdict),
-        headroom: Some(step.seconds / period),
+        headroom,
         limiting_stage: Some(found.limit),
         findings: found.findings,
         ..report

@@ -13,6 +13,8 @@ use crate::train::{Lap, Rig};
 
 /// However slow the step, this many are timed for each bucket.
 const FEWEST_STEPS: usize = 3;
+/// However slow the infeed, this many are read for each bucket, to see how full they are.
+const FEWEST_BATCHES: u64 = 8;
 /// The paced consumer takes batches this many steps early, as a run keeps them on the device.
 const AHEAD: u32 = 2;
 
@@ -45,10 +47,11 @@ impl Timer<'_> {
         let started = Instant::now();
         let mut infeed = Infeed::train(self.dataset, "train", feed.clone())?;
         let (mut fill, mut tokens, mut batches) = (Fill::new(self.dataset), 0, 0_u64);
+        let fewest = FEWEST_BATCHES * self.dataset.buckets().len() as u64;
         next(&mut infeed)?;
         let (first_batch, before, start) =
             (started.elapsed(), infeed.meter().read(), Instant::now());
-        while batches == 0 || start.elapsed() < self.duration {
+        while batches < fewest || start.elapsed() < self.duration {
             let batch = next(&mut infeed)?;
             fill.add(&batch);
             (tokens, batches) = (tokens + batch.tokens(), batches + 1);

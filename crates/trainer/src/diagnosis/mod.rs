@@ -16,6 +16,8 @@ use crate::choice::choice;
 
 /// A device that waits for more than this share of the time is starved.
 const STARVED: f64 = 0.05;
+/// An infeed with this much headroom falls behind only if something else holds it up.
+const AMPLE: f64 = 1.5;
 /// Padding above this share of the FLOPs is worth a rebuild of the cache.
 const PADDED: f64 = 0.25;
 const MOSTLY_PADDED: f64 = 0.5;
@@ -129,6 +131,8 @@ impl Setup {
 pub(crate) struct Evidence {
     /// The share of wall time in which the device had no batch.
     pub wait: f64,
+    /// The batches that the infeed makes in the time of a step, if it was timed alone.
+    pub headroom: Option<f64>,
     pub stages: Stages,
     pub setup: Setup,
     pub padding: Option<Padding>,
@@ -190,8 +194,8 @@ fn starvation(evidence: &Evidence, stage: Stage) -> Finding {
     let (flag, remedy) = match stage {
         Stage::Fetch if is_remote => (
             Some("--local-copy"),
-            "pass --local-copy DIR to read each block once, and keep the bucket in this machine's \
-             region"
+            "pass --local-copy DIR to read each block once, or more --read-requests if the bucket is \
+             far away"
                 .into(),
         ),
         Stage::Fetch if !is_compressed => {
@@ -202,9 +206,12 @@ fn starvation(evidence: &Evidence, stage: Stage) -> Finding {
             Some("--batch-size"),
             "pass a larger --batch-size, since every copy has a fixed cost".into(),
         ),
+        _ if evidence.headroom.is_some_and(|headroom| headroom > AMPLE) => {
+            (None, "the infeed keeps up when it runs alone, so free the host's cores".into())
+        }
         _ if threads < cores => {
-            // A batch takes 1 / (1 - wait) steps. Half as much again leaves some headroom.
-            let wanted = (1.5 * threads as f64 / (1.0 - evidence.wait)).ceil() as usize;
+            // A batch takes 1 / (1 - wait) steps.
+            let wanted = (AMPLE * threads as f64 / (1.0 - evidence.wait)).ceil() as usize;
             (Some("--threads"), format!("pass --threads {}", wanted.clamp(threads + 1, cores)))
         }
         Stage::Decompress if is_compressed => {

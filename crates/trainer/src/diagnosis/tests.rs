@@ -89,6 +89,13 @@ fn busy_workers_get_more_threads_until_the_cores_run_out() {
 }
 
 #[test]
+fn an_infeed_that_is_fast_alone_is_not_told_to_take_more_threads() {
+    let evidence = Evidence { headroom: Some(1.92), ..recorded(0.113, [0.15, 0.85, 92.4, 311.0]) };
+    assert_eq!(first(&evidence), (Verdict::InputBound, Stage::Assemble, "assemble", None, true));
+    assert!(diagnose(&evidence).findings[0].remedy.ends_with("free the host's cores"));
+}
+
+#[test]
 fn transfers_limit_only_when_they_outlast_all_the_workers_do() {
     let stages = Stages { transfer: Some(12e-6), ..recorded(0.0, HEALTHY).stages };
     assert_eq!(

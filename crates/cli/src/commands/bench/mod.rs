@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde::Serialize;
-use tpuft_pipeline::cache::{Compression, Request};
+use tpuft_pipeline::cache::{Cache, Compression, Request, Split};
 use tpuft_pipeline::store::Location;
 use tpuft_pipeline::{Error, Result};
 use tpuft_trainer::bench::{self, Comparison, Copies, Options, Pace, Part, Report};
@@ -130,7 +130,13 @@ impl BenchArgs {
         let zstd = build("zstd", Compression::Zstd, None)?;
         let start = Instant::now();
         let plain = build("plain", Compression::None, Some(NonZeroUsize::MIN))?;
-        Ok(Copies { zstd, plain, build_time: start.elapsed() })
+        let build_time = start.elapsed();
+        if plain.caches().iter().flat_map(Cache::splits).map(Split::bytes).sum::<u64>() < 1 << 20 {
+            context
+                .sink
+                .warn("with so little data, --compare mostly times how long starting takes");
+        }
+        Ok(Copies { zstd, plain, build_time })
     }
 }
 

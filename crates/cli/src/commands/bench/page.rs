@@ -27,6 +27,15 @@ pub(super) fn draw(Document { report, comparisons }: &Document, dataset: &Datase
     let caption = "Real tokens a second, on a logarithmic scale. The infeed is measured. Each TPU \
                    host is estimated at its peak FLOP/s, which no step reaches.";
     page.chart("Supply and appetite", caption, &appetites(report));
+    if let Some(both) = &report.together {
+        let starts = [0.0].into_iter().chain(both.timeline.iter().map(|point| point.0));
+        let flats = starts.zip(&both.timeline).flat_map(|(start, &end)| [(start, end.1), end]);
+        let series = vec![Series { name: String::new(), points: flats.collect() }];
+        let (p50, p99) = (seconds(both.p50_seconds), seconds(both.p99_seconds));
+        let caption = format!("Measured over {} steps: p50 {p50}, p99 {p99}.", both.steps);
+        let chart = Chart::Lines { series, x_label: "seconds", y: percent, top: 0.1 };
+        page.chart("Wait over time", &caption, &chart);
+    }
     let caption = "Padding is estimated from the step's FLOPs.";
     page.chart("Where a step's time goes", caption, &breakdown(report));
     if let Some(infeed) = &report.infeed {
@@ -39,15 +48,6 @@ pub(super) fn draw(Document { report, comparisons }: &Document, dataset: &Datase
         let caption = "Measured for each batch, and summed over the threads. Fetch counts only the \
                        time that a worker stood waiting.";
         page.chart("The infeed's stages", caption, &bars);
-    }
-    if let Some(both) = &report.together {
-        let starts = [0.0].into_iter().chain(both.timeline.iter().map(|point| point.0));
-        let flats = starts.zip(&both.timeline).flat_map(|(start, &end)| [(start, end.1), end]);
-        let series = vec![Series { name: String::new(), points: flats.collect() }];
-        let (p50, p99) = (seconds(both.p50_seconds), seconds(both.p99_seconds));
-        let caption = format!("Measured over {} steps: p50 {p50}, p99 {p99}.", both.steps);
-        let chart = Chart::Lines { series, x_label: "seconds", y: percent, top: 0.1 };
-        page.chart("Wait over time", &caption, &chart);
     }
     lengths(&mut page, dataset)?;
     if !comparisons.is_empty() {

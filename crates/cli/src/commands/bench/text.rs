@@ -65,7 +65,7 @@ pub(super) fn describe(Document { report, comparisons }: &Document, dataset: &Da
         line(
             "together",
             Some(both.source),
-            format!("{steps} steps, p50 {p50}, p99 {p99}, wait {wait}"),
+            format!("wait {wait}, p50 {p50}, p99 {p99}; steps timed: {steps}"),
         );
     }
     if let Some(wait) = report.infeed_wait {
