@@ -1,6 +1,6 @@
 //! Feeds one epoch of a True/False cache, and prints how well its labels are mixed.
 //!
-//! `benches/scale.py` runs it as `epoch CACHE_DIR NAME`, and takes the time and the memory.
+//! The suite runs it as `epoch CACHE_DIR NAME`, and takes the time and the memory.
 
 use std::collections::VecDeque;
 

@@ -1,6 +1,6 @@
 //! Times the infeed over whole epochs of a cache, with a consumer that does nothing.
 //!
-//! `benches/infeed.py` runs it as `infeed CACHE_DIR NAME BATCH_SIZE THREADS EPOCHS`. The time to the
+//! The suite runs it as `infeed CACHE_DIR NAME BATCH_SIZE THREADS EPOCHS`. The time to the
 //! first batch counts from before the cache is opened. With 0 threads the caller does the work.
 
 use std::time::Instant;

@@ -1,30 +1,26 @@
 //! Encodes a file of texts, one to a line, in one pass on one thread from a cold word cache.
 //!
-//! `benches/tokenizer.py` runs it as `tokenizer MODEL TEXTS IDS`. The file `IDS` gets a line of ids
-//! for each text.
+//! The suite runs it as `tokenizer TOKENIZER_FILE TEXTS IDS`. The file `IDS` gets a line of ids for
+//! each text.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::json;
-use tpuft_pipeline::progress::Silent;
 use tpuft_pipeline::store::Location;
-use tpuft_pipeline::store::hub::ModelFiles;
 use tpuft_pipeline::tokenize::Tokenizer;
 use tpuft_pipeline::{Error, Result};
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let [model, texts, output] = &arguments[..] else {
-        return Err(Error::usage("expected MODEL TEXTS IDS"));
+    let [file, texts, output] = &arguments[..] else {
+        return Err(Error::usage("expected TOKENIZER_FILE TEXTS IDS"));
     };
-    let model = ModelFiles::locate(model, Arc::new(Silent))?;
-    let file = model.get("spiece.model")?;
+    let file = Location::parse(file)?;
     let corpus = String::from_utf8_lossy(&Location::parse(texts)?.read()?).into_owned();
     let texts: Vec<_> = corpus.lines().collect();
 
     let start = Instant::now();
-    let mut encoder = Tokenizer::load(&model)?.encoder();
+    let mut encoder = Tokenizer::from_file(file.name(), file.read()?)?.encoder();
     let mut ids = Vec::new();
     // The first call builds the trie, which belongs to loading.
     encoder.encode("", &mut ids)?;
@@ -40,10 +36,6 @@ fn main() -> Result<()> {
 
     let line = |span: &[usize]| format!("{}\n", json!(ids[span[0]..span[1]]));
     Location::parse(output)?.put(ends.windows(2).map(line).collect::<String>().as_bytes())?;
-    let model_file = file.to_string();
-    println!(
-        "{}",
-        json!({"seconds": seconds, "load_seconds": load_seconds, "model_file": model_file})
-    );
+    println!("{}", json!({"seconds": seconds, "load_seconds": load_seconds}));
     Ok(())
 }

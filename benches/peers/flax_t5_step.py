@@ -1,3 +1,7 @@
+# /// script
+# requires-python = "==3.11.*"
+# dependencies = ["flax==0.10.7", "jax==0.6.2", "optax==0.2.9", "transformers==4.57.6"]
+# ///
 """Writes the StableHLO of one training step of transformers' Flax T5.
 
 The step has bf16 activations, f32 parameters that it donates, `rbg` dropout and Adafactor. It does

@@ -1,7 +1,11 @@
+# /// script
+# requires-python = "==3.11.*"
+# dependencies = ["sentencepiece==0.2.3"]
+# ///
 """Encodes a file of texts, one to a line, with sentencepiece on one thread.
 
-`benches/tokenizer.py` runs it as `sentencepiece_encode.py MODEL_FILE TEXTS IDS`. The texts go in
-as one batch, with Python's garbage collector off, which is the library's fastest way.
+Run as `sentencepiece_encode.py MODEL_FILE TEXTS IDS`. The texts go in as one batch, with Python's
+garbage collector off, which is the library's fastest way.
 """
 
 import gc

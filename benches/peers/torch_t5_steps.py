@@ -1,3 +1,7 @@
+# /// script
+# requires-python = "==3.11.*"
+# dependencies = ["sentencepiece==0.2.3", "torch==2.16.0", "transformers==5.27.1"]
+# ///
 """Times training steps of transformers' T5 on PyTorch on the CPU, and prints the figures as JSON.
 
 The steps are in f32, with dropout 0.1 and Adafactor. Tokenizing and padding are not timed.

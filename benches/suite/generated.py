@@ -1,24 +1,34 @@
 """Writes two-column TSV files of any size that are shaped like BoolQ.
 
-Rows have BoolQ's questions, labels and passage lengths. Passages come from a chain over BoolQ's
-word pairs, so their vocabulary is closed: that flatters a word cache, and these files are never the
-basis of a tokenizer figure. Past 100 MB the rows repeat, which saves tpuft no work.
+Rows have the questions, labels and passage lengths of some real examples. Passages come from a
+chain over their word pairs, so the vocabulary is closed: that flatters a word cache, and these
+files are never the basis of a tokenizer figure. Past 100 MB the rows repeat, which saves tpuft no
+work.
 """
 
 import itertools
-import json
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 DISTINCT_BYTES = 100_000_000
 
 
-def rows(data: Path, size: int) -> list[bytes]:
+def stand_ins(paragraphs: list[str]) -> list[dict[str, Any]]:
+    """Makes examples like BoolQ's out of any prose, with passages of about 100 words."""
+    words = " ".join(paragraphs).split()[:1_000_000]
+    ends = np.cumsum(np.random.default_rng(0).gamma(3, 33, len(words) // 100 + 1).astype(int) + 9)
+    passages = [words[a:b] for a, b in itertools.pairwise([0, *ends]) if a < len(words)]
+    return [
+        {"passage": " ".join(passage), "question": " ".join(passage[:9]), "label": n % 8 < 5}
+        for n, passage in enumerate(passages)
+    ]
+
+
+def rows(examples: list[dict[str, Any]], size: int) -> list[bytes]:
     """Returns distinct lines that add up to at least `size` bytes, or to `DISTINCT_BYTES`."""
-    with (data / "boolq" / "train.jsonl").open(encoding="utf-8") as source:
-        examples = [json.loads(line) for line in source]
     passages = [example["passage"].split() for example in examples]
     words, text = np.unique(np.array(list(itertools.chain(*passages)), object), return_inverse=True)
     # followers[first[w] : first[w] + counts[w]] are the words that come after w in the text.
