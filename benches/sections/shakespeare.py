@@ -8,7 +8,7 @@ from suite.sheet import Sheet
 from suite.training import show_scores, train
 
 NEEDS = ["shakespeare"]
-FLAGS = "--steps 40"
+FLAGS = "--validation-share 0.01 --targets-length 128 --batch-size 4 --steps 7"
 
 
 def run(bench: Bench) -> Figures:

@@ -1,11 +1,14 @@
 """Predicted and measured wait.
 
-`tpuft bench` and then `tpuft train`, with the same flags, on the tiny T5 of the tests and an
-uncompressed cache in the test server. In the starved case the server's bandwidth is half of what
-the step needs. The run's wait leaves out its first step.
+`tpuft bench` and then `tpuft train`, with the same flags, on an uncompressed cache in the test
+server. The model is a T5 of width 4, so that a CPU takes data quickly. In the starved case the
+server's bandwidth is half of what the step needs. The run's wait leaves out its first step.
 """
 
 import itertools
+import json
+import shutil
+from pathlib import Path
 
 from suite import server
 from suite.bench import Bench, Figures, read_lines
@@ -14,17 +17,23 @@ from suite.sheet import Sheet, target
 
 NEEDS = ["text|boolq"]
 IN_BUCKET = True
-ROWS = 64
+# An odd batch has one lane, and so the least read-ahead to use up.
+ROWS = 255
+SIZES = {"d_model": 4, "d_kv": 4, "d_ff": 4, "num_heads": 1}
 
 
 def run(bench: Bench) -> Figures:
     """Measures."""
-    remote, model = f"--cache-dir={server.BUCKET}/caches", f"--model={ROOT}/fixtures/t5/tiny"
-    shape = ["--inputs-length=32", "--targets-length=8", "--compression=none"]
-    split = bench.cache("rows", bench.tsv(bench.size(200, 2)), remote, model, *shape)
+    folder = Path(shutil.copytree(ROOT / "fixtures" / "t5" / "tiny", bench.scratch / "model"))
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | SIZES))
+    remote, model = f"--cache-dir={server.BUCKET}/caches", f"--model={folder}"
+    shape = ["--inputs-length=32", "--targets-length=2", "--compression=none"]
+    split = bench.cache("rows", bench.tsv(bench.size(200, 1)), remote, model, *shape)
     batch_bytes = ROWS * split["splits"]["train"]["bytes"] / split["splits"]["train"]["rows"]
     bench.tpuft("inspect", "--task=rows", remote, "--verify")
     flags = ["--cached", "--task=rows", remote, f"--batch-size={ROWS}", "--threads=1"]
+    flags += ["--from-scratch", "--dropout=0", "--optimizer=sgd"]
 
     def case(name: str, seconds: float) -> Figures:
         report = bench.tpuft("bench", *flags, f"--seconds={seconds}").json()
@@ -43,9 +52,9 @@ def run(bench: Bench) -> Figures:
             "stage": report["limiting_stage"],
         }
 
-    fed = case("fed", bench.size(3, 0.2))
+    fed = case("fed", bench.size(2, 0.2))
     server.set_conditions(bandwidth=batch_bytes / fed["step_seconds"] / 2)
-    return {"fed": fed, "starved": case("starved", bench.size(15, 0.2))}
+    return {"fed": fed, "starved": case("starved", bench.size(8, 0.2))}
 
 
 def show(figures: Figures, sheet: Sheet) -> None:

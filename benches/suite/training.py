@@ -26,6 +26,6 @@ def show_scores(figures: Figures, sheet: Sheet) -> None:
     sheet.text(f"The run's flags were `{figures['flags']}`{took}.")
     before, after = figures["before"], figures["after"]
     rows = [
-        [name, *(f"{s[name]:.4f}" if name in s else "" for s in (before, after))] for name in after
+        [name, *(f"{s[name]:.4g}" if name in s else "" for s in (before, after))] for name in after
     ]
     sheet.table(["Validation", "Before", "After"], rows)
