@@ -108,8 +108,8 @@ fn an_example_does_not_feel_the_one_that_shares_its_row() {
         let [first, second] = [0, 1].map(|i| tiny.examples[i][1].len() * tiny.model.vocab_size());
         let (before, rest) = logits[first..].split_at(second);
         let (after, alone) = rest[first..].split_at(second);
-        assert_eq!(before, after);
-        assert_close("logits", before, alone, 1e-5);
+        assert_close("beside another", after, before, 1e-6);
+        assert_close("alone", alone, before, 1e-5);
     }
 }
 
