@@ -107,8 +107,8 @@ fn start(request: &Request, sizes: Sizes, pool: &ThreadPool, sink: &dyn Sink) ->
         root.check(Permission::ALL)?;
     }
     // The tokenizer loads while the sources are hashed. That of speech is made from them.
-    let load = || (!task.is_speech()).then(|| Tokenizer::load(request.model.files()?)).transpose();
-    let (splits, tokenizer) = pool.join(|| task.open(sink), load);
+    let load = || (!task.is_speech()).then(|| ready_tokenizer(request.model)).transpose();
+    let (tokenizer, splits) = pool.join(load, || task.open(sink));
     let (splits, tokenizer) = (splits?, tokenizer?);
     splits.iter().try_for_each(|split| check_name("a split", split.name()))?;
     let own = task.vocabulary(&splits)?;
@@ -138,6 +138,13 @@ fn start(request: &Request, sizes: Sizes, pool: &ThreadPool, sink: &dyn Sink) ->
     let cuts = splits.iter().zip(&readers).map(cut).collect();
     let plan = Plan::new(request, recipe, settings, &tokenizer, cuts);
     Ok(Start::Planned(Box::new(Planned { plan, folder, tokenizer, splits, readers })))
+}
+
+/// A model's tokenizer with its tables built, which all threads would otherwise wait for.
+fn ready_tokenizer(model: Model) -> Result<Tokenizer> {
+    let tokenizer = Tokenizer::load(model.files()?)?;
+    tokenizer.encoder().encode("", &mut Vec::new())?;
+    Ok(tokenizer)
 }
 
 /// Makes the finished build in `folder` the one that readers find.

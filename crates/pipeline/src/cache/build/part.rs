@@ -12,6 +12,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -73,28 +74,32 @@ pub(super) struct Receipt {
     pub tally: Tally,
 }
 
-/// Lays out a part, from its records in source order.
+/// Lays out a part, from its records in source order. It uses the threads of the current pool.
 pub(super) fn assemble(records: &[u8], rejects: &[u8], receipt: &Receipt) -> Vec<u8> {
-    let dealt = || (0..).map(slot).zip(Record::all(records).map(|record| record.1));
-    let mut sizes = vec![0; SLOTS];
-    dealt().for_each(|(slot, record)| sizes[slot] += record.len());
-    let start_of = |end: &mut usize, size: &usize| Some(std::mem::replace(end, *end + size));
-    let mut cursors: Vec<_> = sizes.iter().scan(0, start_of).collect();
+    let all: Vec<_> = Record::all(records).map(|record| record.1).collect();
+    let mut firsts = vec![0; SLOTS];
+    (0..SLOTS).for_each(|place| firsts[slot(place as u64)] = place);
+    let members = |first: usize| all.iter().skip(first).step_by(SLOTS);
 
     let receipt = sealed::seal(receipt);
     let tail = [rejects, &receipt, &(receipt.len() as u32).to_le_bytes()].concat();
     let mut out = vec![0; TABLE_BYTES + records.len() + tail.len()];
-    let (table, body) = out.split_at_mut(TABLE_BYTES);
-    for (slot, record) in dealt() {
-        body[cursors[slot]..][..record.len()].copy_from_slice(record);
-        cursors[slot] += record.len();
+    let (table, mut body) = out.split_at_mut(TABLE_BYTES);
+    let (mut slots, mut end) = (Vec::with_capacity(SLOTS), 0);
+    for (entry, first) in table.chunks_exact_mut(size_of::<Entry>()).skip(1).zip(firsts) {
+        let size: usize = members(first).map(|record| record.len()).sum();
+        end += size as u32;
+        slots.push((first, entry, end, body.split_off_mut(..size).expect("they add up")));
     }
-    let entries = table.chunks_exact_mut(size_of::<Entry>()).skip(1);
-    for ((entry, end), size) in entries.zip(cursors).zip(sizes) {
-        let value: Entry = [end as u32, xxh3_64(&body[end - size..end]) as u32];
+    body.copy_from_slice(&tail);
+    slots.into_par_iter().for_each(|(first, entry, end, bytes)| {
+        members(first).fold(0, |at, record| {
+            bytes[at..at + record.len()].copy_from_slice(record);
+            at + record.len()
+        });
+        let value: Entry = [end, xxh3_64(bytes) as u32];
         entry.copy_from_slice(bytemuck::cast_slice(&value));
-    }
-    body[records.len()..].copy_from_slice(&tail);
+    });
     out
 }
 

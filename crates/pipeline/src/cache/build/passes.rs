@@ -187,8 +187,9 @@ impl<'a> Passes<'a> {
         threads: usize,
     ) -> Result<Vec<Vec<ShardEntry>>> {
         // A shard takes twice a partition's weight in memory, and a fraction of the first pass's
-        // time. For a bucket, some are uploaded while others are packed.
-        let threads = threads.max(self.work.lanes().min(4)).min(4 + threads / 8);
+        // time. Spare threads pack while others wait on the store.
+        let spare = if self.work.lanes() > 1 { 3 } else { usize::from(threads > 1) };
+        let threads = (threads + spare).min(4 + threads / 8);
         let mut first = 0;
         let pack = |gather: Gather| {
             let (split, all) = (&gather.split.name, gather.layout.partitions());

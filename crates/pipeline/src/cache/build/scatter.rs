@@ -105,7 +105,8 @@ impl<'a> Scatter<'a> {
         let mut collector = Collector::new(self.settings);
         let mut finish = |collector: &mut Collector, last| -> Result<()> {
             let _span = tracing::info_span!("scatter").entered();
-            let (bytes, receipt) = collector.finish(job.part_name(parts), last);
+            let name = job.part_name(parts);
+            let (bytes, receipt) = self.pool.install(|| collector.finish(name, last));
             self.work.put(&receipt.part.name, bytes)?;
             parts += 1;
             Ok(())

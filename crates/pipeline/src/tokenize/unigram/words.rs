@@ -63,6 +63,12 @@ impl Key {
         Self(bits & keep | set)
     }
 
+    /// The key of the same bytes where no space comes before them.
+    #[inline]
+    pub(super) fn within_a_word(self) -> Self {
+        Self(self.0 | 1 << 127)
+    }
+
     #[inline]
     fn hash(self) -> usize {
         let low = self.0 as u64 ^ 0x9e37_79b9_7f4a_7c15;
