@@ -110,7 +110,7 @@ fn a_wrong_call_or_file_is_refused_in_words() {
     sandbox.write("long.txt", format!("short\n{}\n", "x".repeat(60)));
     sandbox.write("longer.txt", "x".repeat(65));
     sandbox.write("latin.txt", b"fine\ncaf\xe9\n");
-    sandbox.write("wrong.jsonl", "\"fine\"\n{\"text\": \"a\"}\n");
+    sandbox.write("wrong.jsonl", "\"fine\"\r{\"text\": \"a\"}\r");
     sandbox.write("empty.txt", "");
     for (flags, status, words) in [
         ("--prompts long.txt --max-new-tokens 6", 2, &["prompt 2", "--max-new-tokens 5"][..]),

@@ -115,8 +115,9 @@ fn read_prompts(file: &Location) -> Result<Vec<String>> {
     let bytes = file.read()?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     let is_json = file.name().ends_with(".jsonl");
+    let line_end = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
     let mut prompts = Vec::new();
-    for (number, line) in (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n')) {
+    for (number, line) in (1..).zip(bytes.split_inclusive(|&byte| byte == line_end)) {
         let wrong = |what: &str, hint: &str| {
             Error::new(format!("{file}, line {number}: {what}")).with_hint(hint)
         };
