@@ -44,6 +44,6 @@ def show(figures: Figures, sheet: Sheet) -> None:
     rows = []
     for fit in figures["rows"]:
         memory = f"{fit['peak_bytes'] / 2**30:.2f} of {fit['hbm_bytes'] >> 30}"
-        work = [fit["flops"] / 1e12, 1e3 * fit["estimated_step_seconds"]] if "flops" in fit else []
+        work = [fit["flops"] / 1e12, 1e3 * fit["estimated_step_seconds"]]
         rows.append([fit["model"], f"`{fit['flags']}`", fit["target"], memory, *work])
     sheet.table(["Model", "Flags", "Target", "HBM, GiB", "TFLOP", "Estimated ms"], rows)

@@ -48,6 +48,7 @@ def run(bench: Bench) -> Figures:
             "predicted": report["infeed_wait"],
             "measured": waited / (lines[-1]["time"] - lines[0]["time"]),
             "step_seconds": report["step"]["seconds"],
+            "stages": report["infeed"]["stages"],
             "verdict": report["verdict"],
             "stage": report["limiting_stage"],
         }
@@ -62,6 +63,8 @@ def show(figures: Figures, sheet: Sheet) -> None:
     rows = []
     for name, case in figures.items():
         waits = [f"{case[key]:.1%}" for key in ("predicted", "measured")]
-        close = target("within 5 points", abs(case["predicted"] - case["measured"]) <= 0.05)
+        is_as_named = (case["measured"] > 0.05) == (name == "starved")
+        is_close = abs(case["predicted"] - case["measured"]) <= 0.05
+        close = target("within 5 points", is_as_named and is_close)
         rows.append([name.capitalize(), f"{case['verdict']}, by {case['stage']}", *waits, close])
     sheet.table(["", "Verdict", "Wait by `bench`", "Wait in `train`", "Target"], rows)
