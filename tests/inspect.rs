@@ -202,3 +202,31 @@ fn mixtures_come_from_a_list_or_a_file() {
     sandbox.run("cache-tasks --task text2text --name odd --data qa.tsv --model other-model");
     sandbox.fails("inspect --task qa,odd", 1, &["different tokenizers", "other-model"]);
 }
+
+#[test]
+fn speech_is_shown_as_frames_and_its_batches_are_normalised() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.wav", crate::recordings::tone(2240));
+    sandbox.write("a.tsv", "PATH\tDURATION\tTRANSCRIPT\na.wav\t0.14\tone\n");
+    sandbox.run("cache-tasks --task speech --data a.tsv");
+    let text = sandbox.run("inspect").stdout;
+    assert!(text.contains("inputs:  15 frames") && text.contains("targets: one"), "{text}");
+
+    let frames = |value: &Value| serde_json::from_value::<Vec<Vec<f32>>>(value.clone()).unwrap();
+    let raw = frames(&sandbox.run("inspect --examples").json_lines()[0]["inputs"]);
+    let batch = |flags| {
+        let line = format!("inspect --batches 3..4 --batch-size 1 {flags}");
+        sandbox.run(&line).json_lines().remove(0)
+    };
+    let plain = batch("--spec-augment off");
+    let fed = frames(&plain["encoder_input_features"][0]);
+    assert_eq!((raw.len(), raw[0].len(), &plain["bucket"]), (15, 80, &json!(0)));
+    // The clip is the whole split, so each of its bins is centred, and keeps its sign.
+    for bin in 0..80 {
+        let mean = |frames: &[Vec<f32>]| frames[..15].iter().map(|f| f[bin]).sum::<f32>() / 15.0;
+        assert!(mean(&fed).abs() < 0.02, "bin {bin}");
+        assert!(raw.iter().zip(&fed).all(|(r, f)| (r[bin] - mean(&raw)) * f[bin] > -0.01));
+    }
+    assert_ne!(batch("--spec-augment 9x0.5,9x40"), plain);
+    sandbox.fails("inspect --batches 0..1 --spec-augment lots", 2, &["10x0.05,1x27"]);
+}
