@@ -100,8 +100,14 @@ impl Column {
     /// The values of consecutive segments, such as those of a row, end to end.
     #[inline]
     pub fn values(&self, segments: Range<usize>) -> Values<'_> {
+        Values::cast(self.element, self.bytes(segments))
+    }
+
+    /// The memory of [`Self::values`].
+    #[inline]
+    pub(crate) fn bytes(&self, segments: Range<usize>) -> &[u8] {
         let Range { start, end } = span(&self.offsets, segments);
-        Values::cast(self.element, &self.values[start * self.stride..end * self.stride])
+        &self.values[start * self.stride..end * self.stride]
     }
 }
 

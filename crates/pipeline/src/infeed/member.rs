@@ -1,7 +1,7 @@
 //! What the infeed needs to know of one cache, checked once so that no row can surprise it.
 
 use super::Lengths;
-use crate::cache::{Cache, Split};
+use crate::cache::{Cache, Compression, Split};
 use crate::schema::{Element, INPUTS, Objective, TARGETS};
 use crate::{Error, Result};
 
@@ -12,6 +12,7 @@ pub(super) struct Member {
     /// Positions among the stored features.
     pub(super) inputs: Option<usize>,
     pub(super) targets: usize,
+    pub(super) is_compressed: bool,
     pub(super) lengths: Lengths,
     /// The most sentinels that a row uses.
     pub(super) sentinels: usize,
@@ -59,7 +60,8 @@ impl Member {
             return Err(unsupported(cache, "rows of raw text that outgrow its batches"));
         }
         let lengths = Lengths { inputs: lengths.0, targets: lengths.1 };
-        Ok(Self { objective, inputs, targets, lengths, sentinels })
+        let is_compressed = cache.compression() != Compression::None;
+        Ok(Self { objective, inputs, targets, is_compressed, lengths, sentinels })
     }
 
     /// The buckets of a cache of speech. All its splits share them, and each holds the rows of those

@@ -35,6 +35,7 @@ pub use self::dataset::{Dataset, Lengths, Share};
 use self::fetch::Fetcher;
 use self::local_copy::Copies;
 pub use self::local_copy::LocalCopy;
+use self::member::Member;
 pub use self::meter::{Meter, Reading, Stage};
 pub use self::mixture::Mixture;
 use self::plan::{Planner, Sequential, Shuffled, Wanted};
@@ -69,13 +70,15 @@ pub struct Options {
     /// Threads that decode blocks and fill batches. With 0, the caller's thread does that
     /// as it asks for each batch, and nothing is read ahead.
     pub threads: usize,
-    /// Threads that fetch blocks from a local disk, a window ahead of their use.
+    /// Threads that fetch blocks from a local disk, a window ahead of their use. They rest while
+    /// the blocks are in the page cache.
     pub io_threads: usize,
     /// How many reads from a bucket may be under way at once.
     pub requests: usize,
     /// Where to keep what is read from a bucket, for later epochs.
     pub local_copy: Option<LocalCopy>,
-    /// Whether blocks on a local disk are mapped. Otherwise they are copied into memory.
+    /// Whether uncompressed blocks on a local disk, and a local copy's, are mapped. Otherwise they
+    /// are copied into memory, which for compressed ones is always quicker.
     pub map: bool,
     /// How much of each clip of speech is hidden.
     pub augment: SpecAugment,
@@ -194,22 +197,19 @@ impl Infeed {
         }
         let meter = layout.meter.clone();
         let copies = options.local_copy.as_ref().map(|copy| Copies::open(copy, &layout.splits));
-        let (map, copies) = (options.map, copies.transpose()?.map(Arc::new));
-        let fetcher = |split: &Split| {
-            Arc::new(Fetcher {
-                split: split.clone(),
-                meter: meter.clone(),
-                map,
-                copies: copies.clone(),
-            })
+        let copies = copies.transpose()?.map(Arc::new);
+        let fetcher = |(split, member): (&Split, &Member)| {
+            let map = options.map && (copies.is_some() || !member.is_compressed);
+            let (split, meter, copies) = (split.clone(), meter.clone(), copies.clone());
+            Arc::new(Fetcher { split, meter, map, copies })
         };
-        let fetchers: Vec<_> = layout.splits.iter().map(fetcher).collect();
+        let fetchers: Vec<_> = layout.splits.iter().zip(&layout.members).map(fetcher).collect();
         let is_far = fetchers.iter().any(|fetcher| fetcher.is_far());
-        let prefetch = Prefetcher::start(match options.threads {
-            _ if is_far => options.requests,
-            0 => 0,
-            _ => options.io_threads,
-        })?;
+        let prefetch = match options.threads {
+            _ if is_far => Prefetcher::start(options.requests, None)?,
+            0 => None,
+            _ => Prefetcher::start(options.io_threads, Some(&meter))?,
+        };
         let mut planner = planner(&fetchers);
         let buckets = planner.buckets();
         let engine = if options.threads == 0 {

@@ -5,7 +5,9 @@ use crate::schema::Noise;
 
 /// Spans are copied this many tokens at a time, whatever their length, since a loop whose count is
 /// random costs more than the surplus does. Every buffer has this much to spare.
-const STRIDE: usize = 16;
+const STRIDE: usize = 48;
+/// The same for spans of noise, which are far shorter.
+const NOISE_STRIDE: usize = 16;
 
 /// One worker's buffers.
 #[derive(Default)]
@@ -50,11 +52,15 @@ impl Scratch {
         let (mut clean, mut noisy) = (0, 0);
         let ends = clean_ends.iter().zip(&*noise_ends);
         for (span, ((&clean_end, &noise_end), &sentinel)) in ends.zip(sentinels).enumerate() {
-            copy(&raw[clean + noisy..], &mut inputs[clean + span..], clean_end - clean);
+            copy::<STRIDE>(&raw[clean + noisy..], &mut inputs[clean + span..], clean_end - clean);
             clean = clean_end;
             inputs[clean + span] = sentinel as i32;
             targets[noisy + span] = sentinel as i32;
-            copy(&raw[clean + noisy..], &mut targets[noisy + span + 1..], noise_end - noisy);
+            copy::<NOISE_STRIDE>(
+                &raw[clean + noisy..],
+                &mut targets[noisy + span + 1..],
+                noise_end - noisy,
+            );
             noisy = noise_end;
         }
         [ended(inputs, clean + spans, eos), ended(targets, noisy + spans, eos)]
@@ -89,11 +95,11 @@ fn ended(buffer: &mut [i32], length: usize, eos: i32) -> &[i32] {
 
 /// Copies at least `count` tokens.
 #[inline]
-fn copy(from: &[i32], to: &mut [i32], count: usize) {
+fn copy<const N: usize>(from: &[i32], to: &mut [i32], count: usize) {
     let mut done = 0;
     while done < count {
-        to[done..done + STRIDE].copy_from_slice(&from[done..done + STRIDE]);
-        done += STRIDE;
+        to[done..done + N].copy_from_slice(&from[done..done + N]);
+        done += N;
     }
 }
 

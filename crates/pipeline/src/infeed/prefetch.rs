@@ -6,10 +6,10 @@ use std::sync::{Arc, Weak};
 
 use crossbeam_channel::{Sender, bounded};
 
-use super::Options;
 use super::blocks::Lazy;
 use super::fetch::Fetcher;
 use super::plan::{Plan, Planner, Wanted};
+use super::{Meter, Options, Reading};
 use crate::{Error, Result};
 
 /// More reads than all lanes' windows and the steps planned ahead call for.
@@ -23,14 +23,40 @@ const AHEAD_BYTES: u64 = 64 << 20;
 /// Each step that is taken lets the planner go this many more ahead, so a short look reads little.
 const RAMP: usize = 4;
 
+/// A disk is judged anew after this many reads. It is slow if a byte took more nanoseconds than this.
+const JUDGED_READS: u64 = 32;
+const SLOW_NANOS: u128 = 2;
+
 /// The I/O threads. They stop when this is dropped.
 pub(super) struct Prefetcher {
     /// Runs of blocks, in the order of need.
     queue: Sender<Vec<Weak<Lazy>>>,
+    disk: Option<Disk>,
+}
+
+/// Watches how long local reads take. A block in the page cache costs a worker less to read than to
+/// take over from another thread and another core.
+struct Disk {
+    meter: Meter,
+    judged: Reading,
+    is_slow: bool,
+}
+
+impl Disk {
+    fn is_slow(&mut self) -> bool {
+        let now = self.meter.read();
+        let recent = now.since(&self.judged);
+        if recent.requests >= JUDGED_READS {
+            self.is_slow = recent.fetch.as_nanos() > SLOW_NANOS * u128::from(recent.bytes);
+            self.judged = now;
+        }
+        self.is_slow
+    }
 }
 
 impl Prefetcher {
-    pub(super) fn start(threads: usize) -> Result<Option<Self>> {
+    /// With the meter of a local disk, blocks are read ahead only while its reads are slow.
+    pub(super) fn start(threads: usize, disk: Option<&Meter>) -> Result<Option<Self>> {
         let (queue, runs) = bounded::<Vec<Weak<Lazy>>>(QUEUE);
         for index in 0..threads {
             let alive = |run: Vec<_>| run.iter().filter_map(Weak::upgrade).collect::<Vec<_>>();
@@ -43,11 +69,16 @@ impl Prefetcher {
                     failed.with_cause(error).with_hint("use fewer threads")
                 })?;
         }
-        Ok((threads > 0).then_some(Self { queue }))
+        let disk =
+            disk.map(|meter| Disk { meter: meter.clone(), judged: meter.read(), is_slow: true });
+        Ok((threads > 0).then_some(Self { queue, disk }))
     }
 
     /// Starts reading blocks, the first ones first. Each takes its wanted neighbours along.
-    pub(super) fn request(&self, blocks: impl Iterator<Item = Arc<Lazy>>) {
+    pub(super) fn request(&mut self, blocks: impl Iterator<Item = Arc<Lazy>>) {
+        if !self.disk.as_mut().is_none_or(Disk::is_slow) {
+            return;
+        }
         let blocks: Vec<_> = blocks.collect();
         let key = |block: &Lazy, number| (Arc::as_ptr(&block.fetcher), number);
         let mut left: HashMap<_, _> = blocks.iter().map(|b| (key(b, b.number), b)).collect();
@@ -119,5 +150,25 @@ impl Planner for Ahead {
         }
         self.depth = self.full_depth.min(self.depth + RAMP);
         self.plans.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::infeed::meter::Counter;
+
+    #[test]
+    fn a_disk_is_judged_by_its_latest_reads() {
+        let meter = Meter::default();
+        let mut disk = Disk { meter: meter.clone(), judged: meter.read(), is_slow: true };
+        let mut after = |reads: u64, micros: u64| {
+            meter.add(Counter::Requests, reads);
+            meter.add(Counter::Bytes, reads * 45_000);
+            meter.add(Counter::Fetch, reads * micros * 1000);
+            disk.is_slow()
+        };
+        let verdicts = [after(8, 15), after(9000, 15), after(40, 400), after(40, 15)];
+        assert_eq!(verdicts, [true, false, true, false]);
     }
 }

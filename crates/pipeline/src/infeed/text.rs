@@ -20,6 +20,11 @@ const DECODER: [&str; 5] = [
     "decoder_loss_weights",
 ];
 
+const WARM_ROWS: usize = 8;
+const CACHE_LINE: usize = 64;
+/// Segment ids and positions are written this many at a time.
+const STRIDE: usize = 16;
+
 pub(super) fn describe(lengths: Lengths) -> Vec<Array> {
     let encoder = lengths.inputs.map(|length| ENCODER.map(|name| Array::ids(name, length)));
     let decoder = DECODER.map(|name| Array::ids(name, lengths.targets));
@@ -42,12 +47,28 @@ pub(super) fn fill(
         let (encoder, decoder) = (take_row(&mut encoder, inputs), take_row(&mut decoder, targets));
         let mut row = Row { encoder, decoder, start_id: layout.start_id, filled: [0, 0] };
         if let Some((pick, block)) = stored.get(number) {
+            if number % WARM_ROWS == 0 {
+                warm(layout, &stored[number..stored.len().min(number + WARM_ROWS)]);
+            }
             fill_row(&mut row, layout, pick, block, scratch);
         }
         tokens = [tokens[0] + row.filled[0], tokens[1] + row.filled[1]];
         row.pad();
     }
     tokens
+}
+
+/// Brings rows into the core's cache. Shuffled rows lie all over several megabytes, and waiting for
+/// them one by one takes longer than widening them. Here the waits overlap.
+fn warm(layout: &Layout, stored: &[Stored]) {
+    let mut rows: [[&[u8]; 2]; WARM_ROWS] = Default::default();
+    for (row, (pick, block)) in rows.iter_mut().zip(stored) {
+        let member = &layout.members[pick.member];
+        let bytes = |feature| block.feature(feature).bytes(block.segments(pick.row));
+        *row = [member.inputs.map_or(&[], bytes), bytes(member.targets)];
+    }
+    let lines = rows.as_flattened().iter().flat_map(|bytes| bytes.iter().step_by(CACHE_LINE));
+    std::hint::black_box(lines.fold(0, |all, byte| all ^ byte));
 }
 
 fn fill_row(row: &mut Row, layout: &Layout, pick: &Pick, block: &Block, scratch: &mut Scratch) {
@@ -101,8 +122,7 @@ impl Row<'_> {
         for (id, length) in (1..).zip(lengths) {
             let span = self.filled[0]..self.filled[0] + length;
             self.filled[0] = span.end;
-            segment_ids[span.clone()].fill(id);
-            count_up(&mut positions[span]);
+            mark(&mut segment_ids[span.start..], &mut positions[span.start..], id, length);
         }
     }
 
@@ -119,8 +139,7 @@ impl Row<'_> {
             if loss_start > 0 {
                 weights[span.start..][..loss_start.min(length)].fill(0);
             }
-            segment_ids[span.clone()].fill(id);
-            count_up(&mut positions[span]);
+            mark(&mut segment_ids[span.start..], &mut positions[span.start..], id, length);
         }
     }
 
@@ -152,8 +171,29 @@ fn lengths<'a>(
     offsets.windows(2).map(|pair| (pair[1] - pair[0]) as usize)
 }
 
-fn count_up(positions: &mut [i32]) {
-    positions.iter_mut().enumerate().for_each(|(index, position)| *position = index as i32);
+/// Writes a segment's id and positions at the start of the rest of a row. It may write past the
+/// segment's end, where the next one or the padding will go: whole strides need no odd-sized tail.
+#[inline]
+fn mark(segment_ids: &mut [i32], positions: &mut [i32], id: i32, length: usize) {
+    let (ids, last_ids) = segment_ids.as_chunks_mut::<STRIDE>();
+    let (positions, last_positions) = positions.as_chunks_mut::<STRIDE>();
+    let mut done = 0;
+    for (ids, positions) in ids.iter_mut().zip(positions).take(length.div_ceil(STRIDE)) {
+        ids.fill(id);
+        count_from(done, positions);
+        done += STRIDE;
+    }
+    if done < length {
+        last_ids.fill(id);
+        count_from(done, last_positions);
+    }
+}
+
+#[inline]
+fn count_from(first: usize, positions: &mut [i32]) {
+    for (index, position) in positions.iter_mut().enumerate() {
+        *position = first as i32 + index as i32;
+    }
 }
 
 pub(super) fn widen(values: Values, out: &mut [i32]) {

@@ -17,8 +17,8 @@ use crate::{Error, Result};
 /// Small batches are made several to a job, about this many values, to spread the cost of a hand-off.
 const JOB_VALUES: usize = 128 << 10;
 const MAX_JOB_BATCHES: usize = 32;
-/// Jobs under way beyond one for each worker.
-const SPARE_JOBS: usize = 2;
+/// Jobs under way beyond one for each worker, which carry the workers while the consumer wakes.
+const SPARE_JOBS: usize = 6;
 /// Fewer jobs are kept under way if they would hold more values than this.
 const AHEAD_VALUES: usize = 32 << 20;
 
@@ -78,7 +78,7 @@ impl Workers {
             if plans.is_empty() {
                 return;
             }
-            if let Some(prefetch) = &self.prefetch {
+            if let Some(prefetch) = &mut self.prefetch {
                 let blocks = wanted.now.into_iter().chain(wanted.next);
                 prefetch.request(blocks.filter_map(|block| block.upgrade()));
             }

@@ -196,7 +196,8 @@ fn batches_outlive_an_infeed_that_is_dropped_at_any_point() {
 #[test]
 fn the_meter_counts_each_block_and_batch_whether_mapped_or_copied() {
     let folder = Folder::new();
-    let dataset = folder.dataset(&numbered(0, &[24, 16]));
+    let dataset =
+        folder.dataset(&Draft { compression: Compression::None, ..numbered(0, &[24, 16]) });
     let blocks = dataset.caches()[0].split("train").unwrap().blocks();
     let stored: usize = blocks.iter().map(|block| block.bytes()).sum();
     for map in [true, false] {
@@ -211,5 +212,28 @@ fn the_meter_counts_each_block_and_batch_whether_mapped_or_copied() {
         assert!(times.iter().all(|time| !time.is_zero()), "{first:?}");
         infeed.next();
         assert_eq!(meter.read().since(&first).batches, 1);
+    }
+}
+
+#[test]
+fn segments_of_every_length_are_marked_up_to_a_rows_end() {
+    const LENGTH: usize = 37;
+    let cuts: Vec<_> = (1..LENGTH).flat_map(|a| [[a, 1], [a, LENGTH - a]]).collect();
+    let row =
+        |cut: &[usize; 2]| cut.map(|size| stored(0, &[&vec![9; size], &vec![8; size]])).into();
+    let draft =
+        draft(&[("inputs", LENGTH), ("targets", LENGTH)], vec![cuts.iter().map(row).collect()]);
+    let folder = Folder::new();
+    let mut infeed = Infeed::once(&folder.write("a", &draft), "train", cuts.len()).unwrap();
+    let batch = infeed.next().unwrap().unwrap();
+    for side in ["encoder", "decoder"] {
+        let [ids, positions] =
+            ["segment_ids", "positions"].map(|name| rows(&batch, &format!("{side}_{name}")));
+        for ((cut, ids), positions) in cuts.iter().zip(ids).zip(positions) {
+            let real =
+                (1..).zip(cut).flat_map(|(id, &size)| (0..size as i32).map(move |at| (id, at)));
+            let expected = real.chain(std::iter::repeat((0, 0))).take(LENGTH);
+            assert!(ids.into_iter().zip(positions).eq(expected), "{side} {cut:?}");
+        }
     }
 }
