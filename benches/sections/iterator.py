@@ -1,6 +1,6 @@
 """The infeed from Python.
 
-`tpuft.Infeed` and litdata, on the infeed's data and batches, each on one core in all. The medians
+`tpuft.Infeed` and litdata, on the infeed's data and batches, each on one thread. The medians
 are of three runs.
 """
 
