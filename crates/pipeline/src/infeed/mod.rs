@@ -145,7 +145,7 @@ struct Running {
 
 enum Engine {
     Inline(Box<(Layout, Assembler, Option<Prefetcher>)>),
-    Threads(Workers),
+    Threads(Box<Workers>),
 }
 
 impl Infeed {
@@ -221,7 +221,7 @@ impl Infeed {
             }
             let mut workers = Workers::start(layout, options.threads, prefetch)?;
             workers.top_up(&mut *planner);
-            Engine::Threads(workers)
+            Engine::Threads(Box::new(workers))
         };
         Ok(Self { running: Some(Running { planner, engine }), buckets, meter })
     }
