@@ -10,7 +10,7 @@ from suite.sheet import Sheet
 from suite.training import show_scores, train
 
 NEEDS = ["boolq"]
-FLAGS = "--truncate tail --batch-size 8 --steps 100"
+FLAGS = "--truncate tail --batch-size 4 --steps 100"
 
 
 def run(bench: Bench) -> Figures:
