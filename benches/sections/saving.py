@@ -24,7 +24,9 @@ def run(bench: Bench) -> Figures:
     server.set_conditions(latency=0.1)
 
     def seconds(span: str) -> float:
-        began, ended = (e["ts"] for e in json.loads(trace.read_text()) if e["name"] == span)
+        # Building the cache has a span called `write` too.
+        events = [e for e in json.loads(trace.read_text()) if "trainer" in e.get("cat", "")]
+        began, ended = (event["ts"] for event in events if event["name"] == span)
         return float(ended - began) / 1e6
 
     figures = {}

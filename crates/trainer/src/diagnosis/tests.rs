@@ -13,7 +13,11 @@ fn recorded(wait: f64, [fetch, check, decompress, assemble]: [f64; 4]) -> Eviden
     }
 }
 
-const HEALTHY: [f64; 4] = [0.4, 0.5, 9.6, 6.1];
+/// As the suite's `wait` section recorded them, with and without a cap on the bucket's bandwidth.
+const THROTTLED: [f64; 4] = [18_938.0, 8.2, 3.1, 100.4];
+const FED: [f64; 4] = [2.5, 2.1, 1.5, 88.9];
+/// Made up, for the cases in which decoding takes longest.
+const DECODING: [f64; 4] = [0.4, 0.5, 9.6, 6.1];
 
 /// The matrix products of one row of t5-small, forward and backward, worked out on paper.
 fn t5_small(inputs: Option<usize>, targets: usize) -> tpuft_pipeline::Result<f64> {
@@ -36,7 +40,7 @@ fn first(evidence: &Evidence) -> (Verdict, Stage, &'static str, Option<&'static 
 
 #[test]
 fn a_throttled_store_is_blamed_on_fetch() {
-    let mut evidence = recorded(0.81, [26_000.0, 0.6, 10.3, 7.0]);
+    let mut evidence = recorded(0.465, THROTTLED);
     evidence.setup.is_remote = true;
     evidence.padding = Some(boolq(32));
     let expected = (Verdict::InputBound, Stage::Fetch, "fetch", Some("--local-copy"), true);
@@ -48,7 +52,7 @@ fn a_throttled_store_is_blamed_on_fetch() {
 
 #[test]
 fn a_slow_step_is_blamed_on_the_step() {
-    let mut evidence = Evidence { padding: Some(boolq(32)), ..recorded(0.0002, HEALTHY) };
+    let mut evidence = Evidence { padding: Some(boolq(32)), ..recorded(0.0, FED) };
     assert_eq!(first(&evidence), (Verdict::AcceleratorBound, Stage::Step, "step", None, false));
     evidence.utilisation = Some(0.07);
     assert_eq!(first(&evidence).3, Some("--batch-size"));
@@ -57,7 +61,7 @@ fn a_slow_step_is_blamed_on_the_step() {
 
 #[test]
 fn long_targets_on_a_true_or_false_task_are_blamed_on_the_decoder() {
-    let evidence = Evidence { padding: Some(boolq(512)), ..recorded(0.0, HEALTHY) };
+    let evidence = Evidence { padding: Some(boolq(512)), ..recorded(0.0, FED) };
     let flag = Some("--targets-length");
     assert_eq!(
         first(&evidence),
@@ -72,14 +76,14 @@ fn long_targets_on_a_true_or_false_task_are_blamed_on_the_decoder() {
 
 #[test]
 fn a_starved_run_that_is_also_padded_hears_of_both() {
-    let evidence = Evidence { padding: Some(boolq(512)), ..recorded(0.3, HEALTHY) };
+    let evidence = Evidence { padding: Some(boolq(512)), ..recorded(0.3, DECODING) };
     let causes: Vec<_> = diagnose(&evidence).findings.iter().map(|found| found.cause).collect();
     assert_eq!(causes, ["decompress", "decoder-padding"]);
 }
 
 #[test]
 fn busy_workers_get_more_threads_until_the_cores_run_out() {
-    let mut evidence = recorded(0.5, HEALTHY);
+    let mut evidence = recorded(0.5, DECODING);
     evidence.setup.cores = 16;
     assert_eq!(diagnose(&evidence).findings[0].remedy, "pass --threads 3");
     evidence.setup.threads = 16;
@@ -97,7 +101,7 @@ fn an_infeed_that_is_fast_alone_is_not_told_to_take_more_threads() {
 
 #[test]
 fn transfers_limit_only_when_they_outlast_all_the_workers_do() {
-    let stages = Stages { transfer: Some(12e-6), ..recorded(0.0, HEALTHY).stages };
+    let stages = Stages { transfer: Some(12e-6), ..recorded(0.0, DECODING).stages };
     assert_eq!(
         [1, 2].map(|threads| stages.limiting(threads)),
         [Stage::Decompress, Stage::Transfer]
