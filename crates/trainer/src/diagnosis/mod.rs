@@ -240,7 +240,10 @@ pub(crate) fn waste(padding: &Padding) -> Option<Finding> {
     );
     let (flag, remedy) = match padding.is_packed {
         true => (flag, format!("build the cache with {flag} auto, or with a smaller number")),
-        false => ("--length-buckets", "build the cache with more --length-buckets".into()),
+        false => (
+            "--length-buckets",
+            "use more --length-buckets, or a --batch-size that every bucket can fill".into(),
+        ),
     };
     (padding.share() > PADDED).then_some(Finding { cause, symptom, flag: Some(flag), remedy })
 }
