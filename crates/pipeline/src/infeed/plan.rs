@@ -156,7 +156,8 @@ struct Group {
 }
 
 /// A bucket with fewer rows than a batch would fill its steps with copies of them, so it joins the
-/// next. If the last falls short, the group before it is padded to its lengths.
+/// next. The last has no next, and a few outliers can make it far longer than the one before. So it
+/// takes from that one only the blocks that it lacks, unless too little would be left.
 fn group_buckets(split: &Split, batch_size: usize) -> Vec<Group> {
     let (mut groups, mut open) = (Vec::new(), Group::default());
     for bucket in 0..split.buckets().len() {
@@ -169,9 +170,15 @@ fn group_buckets(split: &Split, batch_size: usize) -> Vec<Group> {
         }
     }
     if open.rows > 0 {
-        let Group { blocks, rows, .. } = groups.pop().unwrap_or_default();
-        open.blocks.extend(blocks);
-        groups.push(Group { rows: open.rows + rows, ..open });
+        let mut before = groups.pop().unwrap_or_default();
+        while (open.rows < batch_size || before.rows < batch_size)
+            && let Some(number) = before.blocks.pop()
+        {
+            let rows = split.blocks()[number].rows();
+            open.blocks.push(number);
+            (before.rows, open.rows) = (before.rows - rows, open.rows + rows);
+        }
+        groups.extend([before, open].into_iter().filter(|group| group.rows > 0));
     }
     groups
 }

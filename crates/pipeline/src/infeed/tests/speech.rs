@@ -57,7 +57,8 @@ fn every_clip_has_its_turn_each_epoch_and_small_buckets_join_others() {
     for (sizes, used) in [
         ([41, 23, 16], &[0, 1, 2][..]),
         ([3, 40, 37], &[1, 2]),
-        ([50, 29, 1], &[0, 2]),
+        ([50, 29, 1], &[0, 1, 2]),
+        ([66, 13, 1], &[0, 2]),
         ([40, 0, 0], &[0]),
         ([2, 2, 0], &[1]),
     ] {
@@ -86,6 +87,18 @@ fn every_clip_has_its_turn_each_epoch_and_small_buckets_join_others() {
                 assert!(off.sum::<usize>() <= 8 * (used.len() - 1) * 2, "{sizes:?}: {turns:?}");
             }
         }
+    }
+}
+
+#[test]
+fn a_few_long_clips_lengthen_only_a_batch_of_others() {
+    let folder = Folder::new();
+    let dataset = folder.dataset(&clips([0, 60, 4]));
+    let all = batches(&dataset, plain(8), 80);
+    let long: Vec<_> = all.iter().filter(|batch| batch.bucket() == 2).collect();
+    assert_eq!(long.len(), 10, "one in each epoch");
+    for batch in long {
+        assert!(BTreeSet::from_iter(clip_numbers(batch)).into_iter().eq(56..64));
     }
 }
 
