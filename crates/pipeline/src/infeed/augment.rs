@@ -16,6 +16,7 @@ const MAX_MASKS: usize = 1000;
 /// As text, and in settings files, it is `off` or the four numbers as in `10x0.05,1x27`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
+#[non_exhaustive]
 pub struct SpecAugment {
     /// How many stretches of time are hidden.
     pub time_masks: usize,

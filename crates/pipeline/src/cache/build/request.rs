@@ -136,6 +136,7 @@ impl FromStr for Share {
 
 /// The length of a feature's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Length {
     /// The size that suits a TPU and leaves the least padding, up to the model's own length.
     Auto,
