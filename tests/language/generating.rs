@@ -7,15 +7,20 @@ use crate::support::Sandbox;
 
 const SHARED: &str = "--prompts prompts.txt --max-new-tokens 16 --batch-size 2";
 
+/// A field of what transformers did with a model.
+fn recorded(model: &str, field: &str) -> Value {
+    let all = serde_json::from_str::<Value>(include_str!("../../fixtures/gpt2/generated.json"));
+    all.unwrap()[model][field].take()
+}
+
 /// A sandbox with a model's reference prompts, and its outputs by flags.
 fn reference(model: &str) -> (Sandbox, serde_json::Map<String, Value>) {
-    let all: Value =
-        serde_json::from_str(include_str!("../../fixtures/gpt2/generated.json")).unwrap();
-    let prompts = all[model]["prompts"].as_array().unwrap().iter();
+    let prompts = recorded(model, "prompts");
+    let prompts = prompts.as_array().unwrap().iter();
     let sandbox = Sandbox::new();
     let lines: String = prompts.map(|text| format!("{}\r\n", text.as_str().unwrap())).collect();
     sandbox.write("prompts.txt", format!("\u{feff}{lines}"));
-    (sandbox, all[model]["outputs"].as_object().unwrap().clone())
+    (sandbox, recorded(model, "outputs").as_object().unwrap().clone())
 }
 
 fn writes_as_transformers_does(name: &str, model: &str, layout: &str) {
@@ -29,6 +34,18 @@ fn writes_as_transformers_does(name: &str, model: &str, layout: &str) {
             assert_eq!(each(&written["outputs"], field), each(expected, field), "{flags}");
         }
         assert_eq!(written["compilations"], 2);
+    }
+
+    let line = format!("generate --model {model} {SHARED} {layout} --temperature 0 --top-tokens 3");
+    let ours = sandbox.json(&line)["outputs"][0]["top_tokens"].take();
+    let theirs: Vec<[[f64; 3]; 3]> = serde_json::from_value(recorded(name, "top")).unwrap();
+    assert_eq!(ours.as_array().unwrap().len(), theirs.len());
+    for (place, theirs) in theirs.iter().enumerate() {
+        for (column, field) in ["id", "logit", "probability"].into_iter().enumerate() {
+            let values = each(&ours[place], field).into_iter().map(|value| value.as_f64().unwrap());
+            let agree = values.zip(theirs).filter(|(a, b)| (a - b[column]).abs() < 1e-3);
+            assert_eq!(agree.count(), 3, "{field} of {}, not {theirs:?}", ours[place]);
+        }
     }
 }
 
@@ -123,6 +140,8 @@ fn a_wrong_call_or_file_is_refused_in_words() {
         ("--top-p 1.5", 2, &["from 0 to 1"]),
         ("--beams 2 --samples 3", 2, &["--samples cannot be 3"]),
         ("--beams 2 --top-k 5", 2, &["draws nothing"]),
+        ("--beams 2 --top-tokens 5 --json", 2, &["records no tokens"]),
+        ("--top-tokens 5", 2, &["pass --json"]),
         ("--length-penalty 2", 2, &["--beams"]),
         ("--stop ''", 2, &["--stop cannot be empty"]),
         ("--batch-size 0", 2, &["--batch-size 1"]),

@@ -47,6 +47,10 @@ pub(crate) struct GenerateArgs {
     #[arg(long, value_name = "N", alias = "num-samples")]
     samples: Option<usize>,
 
+    /// With --json, give the K likeliest tokens at each place, with logits and probabilities
+    #[arg(long, value_name = "K")]
+    top_tokens: Option<usize>,
+
     /// 0 takes the likeliest token [default: 0.7 for a language model, and otherwise 0]
     #[arg(long, value_name = "T", help_heading = "Sampling")]
     temperature: Option<f64>,
@@ -88,6 +92,7 @@ impl GenerateArgs {
         options.beams = self.beams;
         options.length_penalty = self.length_penalty;
         options.samples = self.samples;
+        options.top_tokens = self.top_tokens;
         options.seed = self.seed;
         options.stop = self.stop;
         options.start_document = self.start_document;
@@ -95,6 +100,9 @@ impl GenerateArgs {
         options.mesh = self.layout.mesh()?;
         options.precision = self.layout.dtype;
         options.validate()?;
+        if options.top_tokens.is_some() && !context.output.is_json() {
+            return Err(Error::usage("--top-tokens is part of the JSON").with_hint("pass --json"));
+        }
         let prompts = match &self.prompts {
             Some(file) => read_prompts(&Location::parse(file)?)?,
             None => Vec::from_iter(self.prompt),

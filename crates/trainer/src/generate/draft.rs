@@ -3,7 +3,7 @@
 use tpuft_pipeline::Result;
 use tpuft_pipeline::tokenize::{TextStream, Tokenizer};
 
-use super::{Ending, Output};
+use super::{Candidate, Ending, Output};
 
 /// What ends an output.
 pub(super) struct Limits {
@@ -18,14 +18,20 @@ pub(super) struct Draft<'a> {
     ids: Vec<u32>,
     text: String,
     ending: Option<Ending>,
+    pub top_tokens: Vec<Vec<Candidate>>,
 }
 
 impl Limits {
     /// A draft that has taken `ids`.
     pub(super) fn draft(&self, ids: &[u32]) -> Draft<'_> {
-        let stream = self.tokenizer.stream();
-        let mut draft =
-            Draft { limits: self, stream, ids: Vec::new(), text: String::new(), ending: None };
+        let mut draft = Draft {
+            limits: self,
+            stream: self.tokenizer.stream(),
+            ids: Vec::new(),
+            text: String::new(),
+            ending: None,
+            top_tokens: Vec::new(),
+        };
         ids.iter().for_each(|&id| draft.push(id));
         draft
     }
@@ -72,7 +78,7 @@ impl Draft<'_> {
 
     pub(super) fn finish(self, prompt: usize) -> Output {
         let ending = self.ending.unwrap_or(Ending::Length);
-        Output { prompt, text: self.text, ids: self.ids, ending }
+        Output { prompt, text: self.text, ids: self.ids, ending, top_tokens: self.top_tokens }
     }
 }
 

@@ -47,6 +47,21 @@ pub struct Output {
     pub ids: Vec<u32>,
     /// Why it is no longer.
     pub ending: Ending,
+    /// For each of `ids`, the likeliest tokens at that place, if [`Options::top_tokens`] is set.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub top_tokens: Vec<Vec<Candidate>>,
+}
+
+/// A token that might have come next, as the model scored it, before any temperature or cut.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// Its id.
+    pub id: u32,
+    /// Its logit.
+    pub logit: f32,
+    /// The softmax of that over the whole vocabulary.
+    pub probability: f32,
 }
 
 /// What ended an output.

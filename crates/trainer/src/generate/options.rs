@@ -34,6 +34,8 @@ pub struct Options {
     pub seed: u64,
     /// An output ends before the first of these that it would hold.
     pub stop: Vec<String>,
+    /// Records this many of the likeliest tokens at each place of an output. Not for beams.
+    pub top_tokens: Option<usize>,
     /// Puts the end-of-text id before each prompt, as training does before each document.
     pub start_document: bool,
     /// Outputs that are written at once, or with beams, prompts. The default is 8 for each device.
@@ -61,6 +63,7 @@ impl Options {
             ("max-new-tokens", count(self.max_new_tokens), 1.0..=MOST_TOKENS as f64),
             ("temperature", self.temperature, 0.0..=100.0),
             ("top-p", self.top_p, 0.0..=1.0),
+            ("top-tokens", count(self.top_tokens), 1.0..=u32::MAX.into()),
             ("beams", count(self.beams), 1.0..=256.0),
             ("length-penalty", self.length_penalty, -8.0..=8.0),
             ("samples", count(self.samples), 1.0..=most_samples as f64),
@@ -77,6 +80,8 @@ impl Options {
                 "beam search draws nothing",
                 "leave out --temperature, --top-k and --top-p, or --beams",
             )
+        } else if beams > 1 && self.top_tokens.is_some() {
+            ("beam search records no tokens", "leave out --top-tokens, or --beams")
         } else if beams == 1 && self.length_penalty.is_some() {
             ("--length-penalty is for beam search", "pass --beams 4, or leave it out")
         } else if self.stop.iter().any(String::is_empty) {

@@ -2,6 +2,8 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Candidate;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sampling {
     pub temperature: f64,
@@ -42,6 +44,17 @@ impl Sampling {
         }
         tokens[place_of(&tokens, draw)].0
     }
+}
+
+/// The `count` likeliest tokens, or all that there are, likeliest first.
+pub(super) fn likeliest(logits: &[f32], count: usize) -> Vec<Candidate> {
+    let mut tokens: Vec<(u32, f32)> = (0..).zip(logits.iter().copied()).collect();
+    tokens.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let weight = |logit: f32| f64::from(logit - tokens[0].1).exp();
+    let total: f64 = logits.iter().map(|&logit| weight(logit)).sum();
+    let candidate =
+        |&(id, logit)| Candidate { id, logit, probability: (weight(logit) / total) as f32 };
+    tokens.iter().take(count).map(candidate).collect()
 }
 
 /// The first place at which the running sum of the weights reaches `share` of their total.

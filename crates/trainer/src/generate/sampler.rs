@@ -7,7 +7,7 @@ use super::beam::Search;
 use super::draft::{Display, Draft, Limits, Listener};
 use super::options::{MOST_TOKENS, Method};
 use super::program::{Programs, Sizes};
-use super::sample::{Sampling, uniform};
+use super::sample::{Sampling, likeliest, uniform};
 use super::session::{Machine, Session};
 use super::{Options, Output};
 use crate::models::{Pretrained, Prompt, TextModel};
@@ -23,6 +23,7 @@ pub(crate) struct Sampler {
     prompts: Vec<Prompt>,
     samples: usize,
     method: Method,
+    top_tokens: Option<usize>,
     limits: Limits,
     continues: bool,
     sizes: Sizes,
@@ -72,6 +73,7 @@ impl Sampler {
             prompts,
             samples,
             method,
+            top_tokens: options.top_tokens,
             limits: Limits { tokenizer, most_tokens, stop },
             continues: model.continues(),
             sizes,
@@ -153,6 +155,7 @@ impl Sampler {
                     let id = sampling.pick(logits, uniform([seed, (first + row) as u64, index]));
                     session.moves[row].1 = id;
                     draft.push(id);
+                    draft.top_tokens.extend(self.top_tokens.map(|count| likeliest(logits, count)));
                 }
             }
             display.update(first, &drafts)?;
