@@ -130,6 +130,24 @@ fn a_killed_run_ends_with_the_same_bits(sandbox: &Sandbox) {
     assert!(saved_tensors(sandbox, "killed", end) == saved_tensors(sandbox, "whole", end));
 }
 
+/// A batch of 36 holds every clip, so that one step compiles.
+#[test]
+fn a_preset_takes_its_vocabulary_and_statistics_from_the_cache_and_learns() {
+    let sandbox = sandbox();
+    sandbox.run("train --cached --batch-size 36 --steps 12 --eval-every 0 --log-every 1");
+    let losses = losses(&sandbox, "runs/tones");
+    assert!(losses[11].1 < 0.7 * losses[0].1, "{losses:?}");
+
+    let read = |file: &str| -> Value {
+        serde_json::from_slice(&fs::read(sandbox.path(file)).unwrap()).unwrap()
+    };
+    let cache = sandbox.json("inspect")["location"].take();
+    let manifest = read(&format!("{}/manifest.json", cache.as_str().unwrap()));
+    let config = read("runs/tones/config.json");
+    assert_eq!((&config["width"], &config["vocab_size"]), (&80.into(), &6.into()));
+    assert_eq!(config["speech"], manifest["speech"]);
+}
+
 #[test]
 fn a_model_of_the_wrong_kind_is_refused() {
     let sandbox = toy::sandbox();
@@ -143,10 +161,8 @@ fn the_tiny_step_and_its_decoder_compile_for_a_tpu() {
     let sandbox = Sandbox::new();
     sandbox.run("plugin install tpu");
     let tiny = "compile --model conformer-tiny --inputs-length 16 --targets-length 8 --json";
-    for flags in [
-        "--target v5e-4 --batch-size 4 --remat loop",
-        "--target v3-8 --batch-size 8 --program decode",
-    ] {
+    for flags in ["--target v5e-4 --batch-size 4", "--target v3-8 --batch-size 8 --program decode"]
+    {
         let outcome = Outcome::of(&mut sandbox.command(&format!("{tiny} {flags}"))).expect(0);
         let fit = outcome.json_lines().remove(0);
         assert!(fit["fits"] == true && fit["peak_bytes"].as_u64() > Some(0), "{fit}");

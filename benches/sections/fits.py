@@ -12,7 +12,7 @@ from suite.sheet import Sheet
 
 NEEDS: list[str] = []
 _T5 = "--inputs-length 512 --targets-length 128 --remat loop"
-_GPT2 = "--targets-length 1024 --remat loop"
+_GPT2 = "--targets-length 1024"
 # The model, its flags and its slices. A model named in `benches/shapes` comes from there.
 RUNS = [
     (T5, _T5, ["v3-8", "v5e-8"]),

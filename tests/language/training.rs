@@ -113,10 +113,7 @@ fn what_gpt2_cannot_do_is_refused_in_words() {
 fn the_step_and_the_decoder_compile_for_tpus() {
     let sandbox = Sandbox::new();
     sandbox.run("plugin install tpu");
-    for flags in [
-        "--target v2-8 --remat loop",
-        "--target v5e-8 --mesh data=2,fsdp=2,model=2 --program decode",
-    ] {
+    for flags in ["--target v2-8", "--target v5e-8 --mesh data=2,fsdp=2,model=2 --program decode"] {
         let fit = sandbox.json(&format!("compile {ROWS} {flags}"));
         assert!(fit["fits"] == true && fit["flops"].as_f64().unwrap() > 0.0, "{flags}: {fit}");
     }

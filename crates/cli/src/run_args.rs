@@ -57,7 +57,7 @@ pub(crate) struct RunArgs {
     microbatches: Option<usize>,
 
     /// What the backward pass computes again, to save memory; `loop` is `layers` but compiles
-    /// faster [default: feed-forward on accelerators, none on the CPU]
+    /// faster [default: the model's on accelerators, none on the CPU]
     #[arg(long, value_parser = one_of::<Remat>(Remat::NAMES), num_args = 0..=1, default_missing_value = "layers")]
     remat: Option<Remat>,
 

@@ -1,6 +1,5 @@
 //! Turning audio files into text with a trained transducer.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -14,8 +13,9 @@ use tpuft_pipeline::{Error, Result};
 use crate::array::HostArray;
 use crate::graph::{Graph, Program, ProgramBuilder};
 use crate::mesh::Sharding;
-use crate::models::conformer::{Conformer, FRAME_SEGMENTS, FRAMES};
-use crate::models::{Decoding, Feature, Lengths, Pretrained, declare_batch};
+use crate::models::{
+    Decoding, FRAME_SEGMENTS, FRAMES, Feature, Lengths, Pretrained, declare_batch,
+};
 use crate::nn::{Mode, Parameter, Precision, Remat, Scope};
 use crate::placement::{Compiled, Devices};
 use crate::runtime::{Arg, DeviceArray, Runtime};
@@ -55,12 +55,10 @@ pub fn transcribe(
     sink: Arc<dyn Sink>,
 ) -> Result<Vec<Result<String>>> {
     let pretrained = Pretrained::load(&options.model, &sink)?;
-    let conformer = (pretrained.model.as_ref() as &dyn Any).downcast_ref::<Conformer>();
-    let conformer = conformer.ok_or_else(|| {
+    let speech = pretrained.model.speech().ok_or_else(|| {
         Error::usage(format!("{} is a model of text, not of speech", options.model))
-            .with_hint("pass the run folder of a Conformer, or use `tpuft generate`")
-    })?;
-    let speech = conformer.speech()?;
+            .with_hint("pass the folder of a run on speech, or use `tpuft generate`")
+    })??;
     let mut extractor = speech.front_end.extractor()?;
     let devices = Devices::new(runtime, None, options.precision)?;
     let parameters = pretrained.model.parameters();

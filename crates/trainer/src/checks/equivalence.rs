@@ -1,8 +1,11 @@
 //! However a step is split or scheduled, it computes the same thing.
 
-use super::assert_close;
 use super::tiny::{PACKED, Rows, Tiny, assert_all_close};
-use crate::nn::{Precision, Remat};
+use super::{assert_close, compile};
+use crate::array::HostArray;
+use crate::nn::{
+    KeysAndValues, Mode, Precision, Remat, Scope, attend, attend_causally, causal, same_segment,
+};
 use crate::train::step::Step;
 
 /// Rows with from none to 19 targets, so that a mean of means would be far off.
@@ -25,6 +28,28 @@ fn meshes_microbatches_and_rematerialization_agree_with_dropout_on() {
         let other = tiny.train(&step, UNEVEN);
         assert_close(&format!("{mesh}, {microbatches}, {remat}"), &other.0, &losses, 1e-5);
         assert_all_close(&other.1, &weights, 2e-4);
+    }
+}
+
+/// The last piece is short, and examples of 90 tokens straddle the others.
+#[test]
+fn causal_attention_in_pieces_has_the_values_and_gradients_of_the_whole() {
+    let dims = [2, 300, 2, 4];
+    let values =
+        |n: usize| (0..4800).map(|i| ((i * i + n * i) % 101) as f32 / 50.0 - 1.0).collect();
+    let inputs = [1, 2, 3].map(|n| HostArray::new(&dims, values(n)));
+    let function = compile(&inputs, |graph, x| {
+        let mode = Mode { precision: Precision::F32, remat: Remat::None, dropout: None };
+        let (scope, segments) = (Scope::new([].into(), mode), graph.iota(&dims[..2], 1) / 90);
+        let mask = causal(same_segment(segments, segments));
+        let memory = KeysAndValues { keys: x[1], values: x[2] };
+        [attend_causally(&scope, x[0], memory, mask), attend(&scope, x[0], memory, None, mask)]
+            .map(|y| [vec![y], y.sin().sum_all().gradients(x)].concat())
+            .concat()
+    });
+    let results: Vec<Vec<f32>> = function(&inputs).iter().map(HostArray::to_vec).collect();
+    for (number, name) in ["result", "queries", "keys", "values"].into_iter().enumerate() {
+        assert_close(name, &results[number], &results[4 + number], 1e-5);
     }
 }
 

@@ -9,11 +9,11 @@ mod t5;
 mod text;
 mod weights;
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use serde::Deserialize;
+use tpuft_pipeline::cache::Speech;
 use tpuft_pipeline::infeed::{self, Dataset};
 use tpuft_pipeline::{Error, Result};
 
@@ -29,6 +29,10 @@ use crate::nn::{Init, Loss, Orientation, Parameter, Scope};
 
 /// The file that describes a model.
 pub(crate) const CONFIG: &str = "config.json";
+
+/// The features in which a model of speech gets its audio.
+pub(crate) const FRAMES: &str = "encoder_input_features";
+pub(crate) const FRAME_SEGMENTS: &str = "encoder_segment_ids";
 
 /// What fills a prediction after its end.
 pub(crate) const NO_TOKEN: i32 = -1;
@@ -95,7 +99,7 @@ pub(crate) fn declare_batch<'g>(
     features.iter().map(declare).collect()
 }
 
-pub(crate) trait Model: Any + Send + Sync {
+pub(crate) trait Model: Send + Sync {
     fn parameters(&self) -> Vec<Parameter>;
 
     /// What a parameter is drawn from when training starts from nothing.
@@ -144,6 +148,11 @@ pub(crate) trait Model: Any + Send + Sync {
 
     /// The same model, if it writes text from a prompt.
     fn text(&self) -> Option<&dyn TextModel> {
+        None
+    }
+
+    /// How its frames are computed and normalised, if it reads audio.
+    fn speech(&self) -> Option<Result<&Speech>> {
         None
     }
 }

@@ -8,6 +8,12 @@ use crate::graph::Tensor;
 /// may, gets an average and not a NaN.
 const HIDDEN: f64 = -1e30;
 
+/// Four pieces do five eighths of the work. More would save little, and take longer to compile.
+const CAUSAL_PIECES: usize = 4;
+
+/// A TPU pads an array's last axis to a multiple of this.
+const TILE: usize = 128;
+
 /// What queries attend to. Both are `[rows, length, heads, head width]`.
 #[derive(Clone, Copy)]
 pub(crate) struct KeysAndValues<'g> {
@@ -95,6 +101,27 @@ pub(crate) fn attend<'g, M: Attended<'g>>(
     let weights = scope.drop_unscaled("weights", weights);
     let total = weights.einsum(&format!("bhqk,{}->bhqd", M::AXES), values);
     (total.cast(DType::F32) / scale).cast(dtype).transpose(&[0, 2, 1, 3])
+}
+
+/// [`attend`] under a [`causal`] mask, without most of the work that the mask would throw away.
+///
+/// The queries go in up to [`CAUSAL_PIECES`] pieces, and each gets the keys only up to its own end.
+pub(crate) fn attend_causally<'g>(
+    scope: &Scope<'g>,
+    queries: Tensor<'g>,
+    KeysAndValues { keys, values }: KeysAndValues<'g>,
+    mask: Tensor<'g>,
+) -> Tensor<'g> {
+    let length = queries.dim(1);
+    let size = length.div_ceil(CAUSAL_PIECES).next_multiple_of(TILE);
+    let piece = |start: usize| {
+        let end = length.min(start + size);
+        let [keys, values] = [keys, values].map(|part| part.slice(1, 0..end));
+        let (queries, mask) = (queries.slice(1, start..end), mask.slice(1, start..end));
+        let memory = KeysAndValues { keys, values };
+        attend(&scope.at(start), queries, memory, None, mask.slice(2, 0..end))
+    };
+    Tensor::concatenate(&Vec::from_iter((0..length).step_by(size).map(piece)), 1)
 }
 
 /// `x.exp()`, rounded to `dtype`. The gradient uses the rounded result too, so that this is what is

@@ -7,7 +7,9 @@ mod loss;
 mod random;
 mod scope;
 
-pub(crate) use attention::{Attended, Cached, KeysAndValues, attend, causal, same_segment};
+pub(crate) use attention::{
+    Attended, Cached, KeysAndValues, attend, attend_causally, causal, same_segment,
+};
 pub(crate) use init::Init;
 pub(crate) use layers::{
     ADAPTERS, Activation, Orientation, dense, embed, layer_norm, linear, rms_norm,

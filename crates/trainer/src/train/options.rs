@@ -29,7 +29,7 @@ pub struct StepOptions {
     pub mesh: Option<Mesh>,
     /// The default is bf16 on an accelerator, and f32 on the CPU.
     pub precision: Option<Precision>,
-    /// The default recomputes feed-forward blocks on an accelerator, and nothing on the CPU.
+    /// The default is the model family's on an accelerator, and recomputes nothing on the CPU.
     pub remat: Option<Remat>,
     /// The default is the model family's.
     pub optimizer: Option<Optimizer>,

@@ -13,16 +13,14 @@ use tpuft_pipeline::{Error, Result};
 use self::config::{Config, Sizes};
 use self::decoder::{Encoded, MOST_LABELS_PER_FRAME};
 use self::encoder::{Clips, subsampled};
-use super::{Feature, Features, Lengths, Model, Pass, Recipe, parse};
+use super::{FRAME_SEGMENTS, FRAMES, Feature, Features, Lengths, Model, Pass, Recipe, parse};
 use crate::array::DType;
 use crate::graph::Tensor;
-use crate::nn::{Init, Parameter, Scope, linear};
+use crate::nn::{Init, Parameter, Remat, Scope, linear};
 use crate::optim::{Optimizer, Schedule};
 
 pub(super) const PRESETS: &[&str] = &["conformer-small", "conformer-tiny"];
 
-pub(crate) const FRAMES: &str = "encoder_input_features";
-pub(crate) const FRAME_SEGMENTS: &str = "encoder_segment_ids";
 pub(crate) const LABELS: &str = "decoder_target_tokens";
 const LABEL_SEGMENTS: &str = "decoder_segment_ids";
 
@@ -70,14 +68,9 @@ impl Conformer {
         config.check().map(|()| Self { config, correction: None })
     }
 
-    /// How its frames are computed and normalised.
-    pub(crate) fn speech(&self) -> Result<&Speech> {
-        self.config.speech()
-    }
-
     /// Takes frames as `other` makes them from now on.
     pub(crate) fn expect_frames_of(&mut self, other: &Speech) -> Result<()> {
-        let own = self.speech()?;
+        let own = self.config.speech()?;
         if own.front_end != other.front_end {
             let (own, other) = (own.front_end, other.front_end);
             return Err(Error::new(format!(
@@ -116,12 +109,18 @@ impl Model for Conformer {
         self.config.vocab_size
     }
 
+    /// The step compiles for each length bucket, which takes libtpu minutes even as a loop.
     fn recipe(&self) -> Recipe {
-        Recipe { schedule: Schedule::InverseSqrt, dropout: 0.1, ..Recipe::new(Optimizer::Adam) }
+        let (schedule, remat) = (Schedule::InverseSqrt, Remat::Loop);
+        Recipe { schedule, remat, dropout: 0.1, ..Recipe::new(Optimizer::Adam) }
     }
 
     fn adapt(&mut self, dataset: &Dataset) -> Result<()> {
         self.expect_frames_of(speech_of(dataset)?)
+    }
+
+    fn speech(&self) -> Option<Result<&Speech>> {
+        Some(self.config.speech())
     }
 
     fn longest_prediction(&self, lengths: Lengths) -> Result<usize> {

@@ -11,8 +11,8 @@ use crate::array::{DType, Shape};
 use crate::graph::Tensor;
 use crate::mesh::{Axis, Sharding};
 use crate::nn::{
-    Attended, Cached, Init, KeysAndValues, Loss, Orientation, Parameter, Remat, Scope, attend,
-    causal, cross_entropy_by_table, dense, embed, layer_norm, same_segment,
+    Cached, Init, KeysAndValues, Loss, Orientation, Parameter, Remat, Scope, attend,
+    attend_causally, causal, cross_entropy_by_table, dense, embed, layer_norm, same_segment,
 };
 use crate::optim::Optimizer;
 
@@ -67,8 +67,9 @@ impl Model for Gpt2 {
     }
 
     /// At 1,024 tokens attention's weights are most of the activations, so whole layers run again.
+    /// As a loop they compile once, however many there are.
     fn recipe(&self) -> Recipe {
-        Recipe { remat: Remat::Layers, ..Recipe::new(Optimizer::AdamW) }
+        Recipe { remat: Remat::Loop, ..Recipe::new(Optimizer::AdamW) }
     }
 
     fn longest_prediction(&self, _: Lengths) -> Result<usize> {
@@ -84,8 +85,9 @@ impl Model for Gpt2 {
         let body = scope.at("transformer");
         let mask = causal(same_segment(batch[SEGMENTS], batch[SEGMENTS]));
         let x = self.embed(&body, batch[INPUTS], batch[POSITIONS]);
-        let x =
-            body.at("h").layers(self.layers, x, |block, x| self.block(block, x, mask, |own| own));
+        let x = body.at("h").layers(self.layers, x, |block, x| {
+            self.block(block, x, |scope, queries, own| attend_causally(scope, queries, own, mask))
+        });
         Box::new(Read { head: self.head(scope, x), batch: batch.clone() })
     }
 }
@@ -95,13 +97,12 @@ impl Gpt2 {
         body.dropout("embedded", embed(&body.at("wte"), tokens) + embed(&body.at("wpe"), positions))
     }
 
-    /// `remember` turns this input's keys and values into those to attend to.
-    fn block<'g, M: Attended<'g>>(
+    /// `look_back` attends, given this input's queries, keys and values.
+    fn block<'g>(
         &self,
         scope: &Scope<'g>,
         x: Tensor<'g>,
-        mask: Tensor<'g>,
-        remember: impl FnOnce(KeysAndValues<'g>) -> M,
+        look_back: impl FnOnce(&Scope<'g>, Tensor<'g>, KeysAndValues<'g>) -> Tensor<'g>,
     ) -> Tensor<'g> {
         let norm = |name, x| layer_norm(&scope.at(name), x, self.epsilon);
         let (attention, [rows, length, width]) = (scope.at("attn"), x.sizes());
@@ -115,8 +116,7 @@ impl Gpt2 {
             let part = joined.slice(2, part * width..(part + 1) * width);
             part.reshape(&[rows, length, self.heads, width / self.heads])
         });
-        let memory = remember(KeysAndValues { keys, values });
-        let h = attend(&attention, queries * self.score_scale, memory, None, mask);
+        let h = look_back(&attention, queries * self.score_scale, KeysAndValues { keys, values });
         let x = x + attention.dropout("output", linear("attn.c_proj", h.reshape(&x.dims())));
 
         scope.feed_forward(x, |x| {
@@ -212,10 +212,10 @@ impl TextModel for Gpt2 {
         let mut cache = Vec::new();
         let mut x = self.embed(&body, tokens, graph.iota(&[rows, context], 1) * segments);
         for layer in 0..self.layers {
-            x = self.block(&body.at("h").at(layer), x, mask, |own| {
+            x = self.block(&body.at("h").at(layer), x, |scope, queries, own| {
                 let Cached(parts) = own.into();
                 cache.extend(parts.map(|part| repeat(Tensor::concatenate(&[part, room], 2))));
-                own
+                attend_causally(scope, queries, own, mask)
             });
         }
         let lengths = repeat(segments.sum(&[1]));
@@ -238,8 +238,9 @@ impl TextModel for Gpt2 {
 
         let mut x = self.embed(&body, tokens.unsqueeze(1), lengths + index);
         for (layer, cache) in cache.chunks_mut(2).enumerate() {
-            let remember = |own| Cached::write(cache, start + index, own);
-            x = self.block(&body.at("h").at(layer), x, mask, remember);
+            x = self.block(&body.at("h").at(layer), x, |scope, queries, own| {
+                attend(scope, queries, Cached::write(cache, start + index, own), None, mask)
+            });
         }
         self.head(scope, x).logits().squeeze(1)
     }
