@@ -16,6 +16,7 @@ mod models;
 mod packaging;
 mod real_sources;
 mod recordings;
+mod released;
 mod resuming;
 mod sources;
 mod speech;
