@@ -1,6 +1,6 @@
 """Shakespeare.
 
-distilgpt2 on Tiny Shakespeare, scored on a part that is held out.
+distilgpt2 on Tiny Shakespeare, scored on the last twentieth, which is held out.
 """
 
 from suite.bench import GPT2, Bench, Figures
@@ -8,7 +8,7 @@ from suite.sheet import Sheet
 from suite.training import show_scores, train
 
 NEEDS = ["shakespeare"]
-FLAGS = "--validation-share 0.01 --targets-length 128 --batch-size 4 --steps 7"
+FLAGS = "--validation-share 0.05 --targets-length 256 --batch-size 4 --steps 60"
 
 
 def run(bench: Bench) -> Figures:

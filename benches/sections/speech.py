@@ -3,7 +3,7 @@
 The spoken digits are WAV files at 8 kHz, which both sides resample to 16 kHz and turn into the same
 80 log-mel bins. tpuft is timed as a whole process, which also buckets, compresses and writes, and
 gives the median of three. librosa 0.11 only computes the features, once, and its import and first
-clip are left out.
+clip are left out. Padding is counted in the batches that the infeed gives from recordings 5 to 49.
 """
 
 import shutil
@@ -19,6 +19,7 @@ from suite.sheet import Sheet, at_least, number, target
 
 NEEDS = ["digits"]
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+BATCH_SIZES = [8, 16, 32]
 
 
 def manifest(bench: Bench, takes: range) -> Path:
@@ -52,13 +53,15 @@ def run(bench: Bench) -> Figures:
     frames = train["features"]["inputs"]
     if abs(frames["tokens"] - theirs.pop("frames")) > train["examples"] / 100:
         sys.exit("librosa made another number of frames")
-    fed = bench.tpuft("bench", *task, "--only=infeed", "--threads=1", "--seconds=0.2").json()
+    bench.tpuft("cache-tasks", *task, f"--data={manifest(bench, range(5, bench.size(50, 6)))}")
+    infeed = ["bench", *task, "--only=infeed", "--threads=1", "--seconds=0.5"]
+    fed = [bench.tpuft(*infeed, f"--batch-size={rows}").json() for rows in BATCH_SIZES]
     return theirs | {
         "one": one,
         "all": every,
         "clips": train["examples"],
-        "padding": 1 - frames["fill"],
-        "first_batch_seconds": fed["infeed"]["first_batch_seconds"],
+        "padding": [round(1 - report["flops"]["encoder"]["fill"], 4) for report in fed],
+        "first_batch_seconds": max(report["infeed"]["first_batch_seconds"] for report in fed),
     }
 
 
@@ -72,9 +75,11 @@ def show(figures: Figures, sheet: Sheet) -> None:
         ["librosa with its filters built once, one core", tuned, *at_least(tuned / one, 3)],
     ]
     sheet.table([f"{figures['clips']:,} clips", "Seconds", "tpuft on one core is", "Target"], rows)
-    first, padding = 1e3 * figures["first_batch_seconds"], figures["padding"]
-    sheet.text(
-        f"The first batch arrives after {number(first)} ms ({target('under 100', first < 100)}), "
-        f"and {padding:.1%} of the frames are padding ({target('under 20%', padding < 0.2)})."
+    first = 1e3 * figures["first_batch_seconds"]
+    sheet.text(f"The first batch comes in {number(first)} ms ({target('under 100', first < 100)}).")
+    shares = [f"{share:.1%}" for share in figures["padding"]]
+    sheet.table(
+        ["Clips in a batch", *map(str, BATCH_SIZES), "Target"],
+        [["Frames that are padding", *shares, target("under 20%", max(figures["padding"]) < 0.2)]],
     )
     sheet.headline("Caching speech", "librosa, filters built once", tuned / one)

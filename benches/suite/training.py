@@ -13,17 +13,16 @@ def train(bench: Bench, name: str, data: list[str], flags: str) -> Figures:
         {key.split("/", 1)[1]: value for key, value in line.items() if "/" in key}
         for line in (lines[0], lines[-1])
     )
-    return {"flags": flags, "before": before, "after": after, "cpu_seconds": run.cpu_seconds}
+    return {"flags": flags, "before": before, "after": after} | run.cost()
 
 
 def show_scores(figures: Figures, sheet: Sheet) -> None:
     """Lays out what `train` returned."""
-    took = (
-        f", and it took {figures['cpu_seconds']:,.0f} CPU seconds"
-        if "cpu_seconds" in figures
-        else ""
-    )
-    sheet.text(f"The run's flags were `{figures['flags']}`{took}.")
+    sheet.text(f"The run's flags were `{figures['flags']}`.")
+    if "seconds" in figures:
+        sheet.text(
+            f"With caching, compiling and scoring it took {figures['seconds']:,.0f} seconds."
+        )
     before, after = figures["before"], figures["after"]
     rows = [
         [name, *(f"{s[name]:.4g}" if name in s else "" for s in (before, after))] for name in after
