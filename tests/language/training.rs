@@ -60,6 +60,20 @@ fn random_weights_are_asked_for_and_follow_the_seed() {
     sandbox.fails(line, 2, &["would be random"]);
 }
 
+/// The model is wide because the CPU plugin has other kernels for large products.
+#[test]
+fn a_run_reports_the_score_that_its_checkpoint_gets() {
+    let sandbox = shouting();
+    copy_model(&sandbox, "wide", &["config.json", "tokenizer.json"]);
+    for (field, value) in [("n_embd", 512), ("n_inner", 1024), ("n_layer", 1)] {
+        configure(&sandbox, "wide", field, value);
+    }
+    let line = "train --cached --model wide --from-scratch --batch-size 32 --steps 3";
+    let reported = sandbox.json(line)["evaluations"][0]["loss"].as_f64().unwrap();
+    let found = loss(&sandbox, "runs/shout");
+    assert!((reported - found).abs() < 1e-4, "{reported}, not {found}");
+}
+
 #[test]
 fn t5_learns_from_random_weights() {
     let sandbox = toy::sandbox();

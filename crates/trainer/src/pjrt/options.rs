@@ -7,6 +7,8 @@ use prost::Message;
 /// How to compile: one SPMD program, partitioned by Shardy over the given devices.
 #[derive(Clone, Message)]
 pub(crate) struct CompileOptions {
+    #[prost(bool, tag = "2")]
+    parameter_is_tupled_arguments: bool,
     #[prost(message, optional, tag = "3")]
     build: Option<BuildOptions>,
     #[prost(btree_map = "string, message", tag = "7")]
@@ -30,7 +32,12 @@ impl CompileOptions {
             }),
             use_shardy_partitioner: true,
         };
-        Self { build: Some(build), flags: BTreeMap::new() }
+        Self { parameter_is_tupled_arguments: false, build: Some(build), flags: BTreeMap::new() }
+    }
+
+    /// Has the compiler see one tuple in place of the arguments. A run passes them as ever.
+    pub(crate) fn tupled(self, parameter_is_tupled_arguments: bool) -> Self {
+        Self { parameter_is_tupled_arguments, ..self }
     }
 
     /// Sets one of the flags that `XLA_FLAGS` takes, for this compilation alone.

@@ -71,6 +71,10 @@ impl Runtime {
         let positions = self.local_positions(mesh)?;
         let (client, sink) = (&self.0.client, self.0.sink.as_ref());
         let options = CompileOptions::spmd(self.0.devices[..mesh.devices()].iter().map(|d| d.id));
+        // The CPU plugin packs the right side of a large product only once if that is an argument,
+        // and from then on knows it by its address, whatever has been written there since. It does
+        // not take an element of a tuple for an argument.
+        let options = options.tupled(!self.is_accelerator());
         self.0.compilations.fetch_add(1, Ordering::Relaxed);
         let entry = self.0.cache.as_ref().map(|cache| cache.entry(stablehlo, &options.to_bytes()));
         let load = |bytes: &[u8]| LoadedExecutable::deserialize(client, bytes);

@@ -6,6 +6,7 @@ use tpuft_pipeline::progress::{Recorder, Silent};
 
 use super::*;
 use crate::array::{DType, HostArray, Shape};
+use crate::graph::{Graph, ProgramBuilder};
 use crate::mesh::Axis;
 
 /// Doubles a 4 x 6 matrix in place, and sums the original.
@@ -55,6 +56,26 @@ fn one_program_gives_the_same_results_on_every_mesh() {
     }
     assert_eq!((one.compilations(), eight.compilations()), (1, 3));
     assert!(one.local_positions(&Mesh::data_parallel(2)).unwrap_err().is_usage());
+}
+
+/// The CPU plugin hands only large products to the library that would remember an operand.
+#[test]
+fn a_large_product_reads_what_its_argument_holds_now() {
+    const SIZE: usize = 1024;
+    let (runtime, mesh, whole) = (Runtime::cpu(1), Mesh::data_parallel(1), Sharding::replicated());
+    let ones = HostArray::new(&[SIZE, SIZE], vec![1_f32; SIZE * SIZE]);
+    let graph = Graph::default();
+    let mut program = ProgramBuilder::new(&graph);
+    let [x, w] = [(); 2].map(|()| program.argument(ones.shape().clone(), whole.clone()));
+    program.update(w, w + x.einsum("ab,bc->ac", w) / SIZE as f64);
+    let program = program.finish(mesh);
+    let double = runtime.compile(&program.text, &mesh).unwrap();
+
+    let [x, mut w] = [(); 2].map(|()| runtime.upload(&ones, &mesh, &whole).unwrap());
+    for expected in [2.0, 4.0, 8.0, 16.0] {
+        w = double.run(vec![Arg::Keep(&x), Arg::Donate(w)], &program.results).unwrap().remove(0);
+        assert_eq!(w.to_host().unwrap().to_vec::<f32>()[0], expected);
+    }
 }
 
 #[test]
