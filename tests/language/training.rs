@@ -75,6 +75,20 @@ fn a_run_reports_the_score_that_its_checkpoint_gets() {
 }
 
 #[test]
+fn a_large_batch_goes_in_parts_on_the_cpu() {
+    let sandbox = shouting();
+    let [parts, whole] = [("parts", "", 3), ("whole", "--microbatches 1", 1)].map(|run| {
+        let (folder, flags, expected) = run;
+        let line = "train --cached --batch-size 75 --steps 2 --eval-every 0";
+        let summary = sandbox.json(&format!("{line} --run-dir {folder} {flags}"));
+        let config = fs::read_to_string(sandbox.path(&format!("{folder}/config.toml"))).unwrap();
+        assert!(config.contains(&format!("microbatches = {expected}\n")), "{config}");
+        summary["loss"].as_f64().unwrap()
+    });
+    assert!((parts - whole).abs() < 1e-4, "{parts}, not {whole}");
+}
+
+#[test]
 fn t5_learns_from_random_weights() {
     let sandbox = toy::sandbox();
     sandbox.run("train --cached --from-scratch --steps 40 --learning-rate 0.03 --eval-every 0");

@@ -52,7 +52,8 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "N", conflicts_with = "batch_size")]
     tokens_per_batch: Option<usize>,
 
-    /// Split each batch into this many parts, to save memory. The update is the same [default: 1]
+    /// Split each batch into this many parts, to save memory. The update is the same [default: 1,
+    /// or for a language model on the CPU, parts of up to 2,048 tokens]
     #[arg(long, value_name = "N")]
     microbatches: Option<usize>,
 

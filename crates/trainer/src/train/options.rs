@@ -15,6 +15,10 @@ use crate::placement::Layout;
 /// More infeed threads than this only get in each other's way.
 const MOST_THREADS: usize = 64;
 
+/// The CPU gains no speed from more tokens at once, and a process that outgrows memory is killed
+/// without a word. A language model's logits and attention take megabytes for each token.
+const CPU_TOKENS_AT_ONCE: usize = 2048;
+
 /// What shapes the compiled step. What is left as `None` gets a default.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -23,7 +27,8 @@ pub struct StepOptions {
     pub batch_size: Option<usize>,
     /// Gives the batch size as this number over the longest feature's length.
     pub tokens_per_batch: Option<usize>,
-    /// How many parts of a batch run one after the other within a step.
+    /// How many parts of a batch run one after the other within a step. The default is one, except
+    /// for a language model's large batch on the CPU.
     pub microbatches: Option<usize>,
     /// The default is all devices, data-parallel.
     pub mesh: Option<Mesh>,
@@ -172,6 +177,8 @@ impl StepOptions {
             }
             None => error,
         })?;
+        let microbatches =
+            self.microbatches.unwrap_or_else(|| default_microbatches(batch_size, lengths, layout));
         let parameters = model.parameters();
         layout.check(&parameters)?;
 
@@ -219,6 +226,16 @@ impl StepOptions {
             clip_norm: self.clip_norm.or(recipe.clip_norm),
         })
     }
+}
+
+/// The fewest equal parts that respect [`CPU_TOKENS_AT_ONCE`], or as many as there can be.
+fn default_microbatches(batch_size: usize, lengths: Lengths, layout: Layout) -> usize {
+    if layout.is_accelerator || lengths.inputs.is_some() {
+        return 1;
+    }
+    let rows = batch_size / layout.mesh.batch_ways();
+    let fewest = (batch_size * lengths.targets).div_ceil(CPU_TOKENS_AT_ONCE);
+    (fewest..rows).find(|&parts| rows.is_multiple_of(parts)).unwrap_or(rows)
 }
 
 /// When things happen in a run.
