@@ -15,8 +15,8 @@ use crate::placement::Layout;
 /// More infeed threads than this only get in each other's way.
 const MOST_THREADS: usize = 64;
 
-/// The CPU gains no speed from more tokens at once, and a process that outgrows memory is killed
-/// without a word. A language model's logits and attention take megabytes for each token.
+/// A language model's logits and attention take megabytes for each token, and on the CPU a process
+/// that outgrows memory is killed without a word.
 const CPU_TOKENS_AT_ONCE: usize = 2048;
 
 /// What shapes the compiled step. What is left as `None` gets a default.
